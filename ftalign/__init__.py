@@ -1,0 +1,61 @@
+"""Batched face detection and landmarks in PyTorch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ftalign.aligner import Aligner, load
+    from ftalign.dataset import Dataset
+    from ftalign.drawing import draw
+    from ftalign.faces import Faces
+    from ftalign.io.datasets import read_dataset
+    from ftalign.io.images import PictureError
+    from ftalign.io.model_file import ModelFileError
+    from ftalign.metrics import Report, evaluate
+    from ftalign.shapes.layout import Layout
+    from ftalign.training.config import HybridConfig
+    from ftalign.training.train import train
+
+__version__ = "0.1.0.dev0"
+__all__ = [
+    "Aligner",
+    "Dataset",
+    "Faces",
+    "HybridConfig",
+    "Layout",
+    "ModelFileError",
+    "PictureError",
+    "Report",
+    "draw",
+    "evaluate",
+    "load",
+    "read_dataset",
+    "train",
+]
+
+# Imported on first use, so that `ftalign --help` skips torch and aligning skips the training libraries.
+_HOMES = {
+    "Aligner": "aligner",
+    "Dataset": "dataset",
+    "Faces": "faces",
+    "HybridConfig": "training.config",
+    "Layout": "shapes.layout",
+    "ModelFileError": "io.model_file",
+    "PictureError": "io.images",
+    "Report": "metrics",
+    "draw": "drawing",
+    "evaluate": "metrics",
+    "load": "aligner",
+    "read_dataset": "io.datasets",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ftalign' has no attribute {name!r}")
+    return getattr(import_module(f"ftalign.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

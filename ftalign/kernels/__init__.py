@@ -1,0 +1,1 @@
+"""Pure, batched tensor functions that know nothing of faces or files."""

@@ -1,0 +1,21 @@
+"""How much to compute at once: a cacheful on a CPU, enough to fill the chip on a GPU."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+CPU_ELEMENTS = 1 << 18
+GPU_ELEMENTS = 1 << 26
+
+
+def rows_per_chunk(device: torch.device, elements_per_row: int) -> int:
+    budget = CPU_ELEMENTS if device.type == "cpu" else GPU_ELEMENTS
+    return max(1, budget // max(1, elements_per_row))
+
+
+def map_chunks(function: Callable[..., Tensor], rows: int, *tensors: Tensor) -> Tensor:
+    """Apply `function` to `rows` rows of every tensor at a time, and join the results."""
+    if tensors[0].shape[0] <= rows:
+        return function(*tensors)
+    return torch.cat([function(*chunk) for chunk in zip(*(t.split(rows) for t in tensors), strict=True)])

@@ -1,0 +1,69 @@
+"""Haar features: listing them, evaluating them on integral images, and reading their look-up tables.
+
+A feature is a row of seven integers: channel, top, left, the height and width of one rectangle, and the number
+of rectangles down and across. Rectangles alternate in sign, starting with plus at the top left. Unlike Viola
+and Jones's, a feature may be one rectangle, which is informative on normalised gradient channels.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+# Rectangles down and across. These need at most six reads each.
+EDGES = ((1, 1), (1, 2), (2, 1))
+ALL_KINDS = (*EDGES, (1, 3), (3, 1), (2, 2))
+
+
+def list_haar(channels: int, height: int, width: int, kinds: Sequence[tuple[int, int]] = ALL_KINDS) -> Tensor:
+    """(F, 7): every feature of these kinds that fits a window."""
+    found = []
+    for down, across in kinds:
+        ranges = [torch.arange(channels), torch.arange(height), torch.arange(width)]
+        ranges += [torch.arange(1, height // down + 1), torch.arange(1, width // across + 1)]
+        rows = torch.cartesian_prod(*ranges, torch.tensor([down]), torch.tensor([across]))
+        found.append(rows[(rows[:, 1] + down * rows[:, 3] <= height) & (rows[:, 2] + across * rows[:, 4] <= width)])
+    return torch.cat(found)
+
+
+def haar_corners(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The integral image reads of (F, 7) features: (P, F, 3) channel, y and x, and their (P, F) weights.
+
+    Features that need fewer than P reads are padded with weights of zero.
+    """
+    channel, top, left, height, width, down, across = features.unbind(1)
+    reads = (down + 1) * (across + 1)
+    read = torch.arange(int(reads.max()), device=features.device)[:, None]
+    row, column = (read // (across + 1)).minimum(down), read % (across + 1)
+
+    def edge_weight(edge: Tensor, rectangles: Tensor) -> Tensor:
+        return (1 - 2 * (edge % 2)) * (2 - (edge == 0).long() - (edge == rectangles).long())
+
+    weights = edge_weight(row, down) * edge_weight(column, across) * (read < reads)
+    return torch.stack([channel.expand_as(row), top + row * height, left + column * width], 2), weights
+
+
+def corner_offsets(corners: Tensor, integral: Tensor) -> Tensor:
+    """(P, F, 3) corners as (P, F) offsets into a contiguous (..., C, H, W) integral image."""
+    channel, y, x = corners.int().unbind(2)
+    return x.add(y, alpha=integral.shape[-1]).add_(channel, alpha=integral.shape[-2] * integral.shape[-1])
+
+
+def haar_features(integral: Tensor, origins: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
+    """(F, N) values for windows whose top left corners lie at the (N,) flat positions `origins`.
+
+    `offsets` and `weights` are (P, F). The result has the integral's type, and is exact if it fits that type.
+    """
+    index = offsets[..., None] + origins
+    reads = integral.view(-1).index_select(0, index.view(-1)).view_as(index)
+    return reads.mul_(weights[..., None]).sum(0, dtype=integral.dtype)
+
+
+def quantise(values: Tensor, low: Tensor, scale: Tensor, bins: int) -> Tensor:
+    """(F, N) values to int32 bins, which start at `low` (F,) and are 1 / `scale` (F,) wide."""
+    return values.float().sub_(low[:, None]).mul_(scale[:, None]).clamp_(0, bins - 1).int()
+
+
+def look_up(tables: Tensor, bins: Tensor) -> Tensor:
+    """The (N,) sums of the (F, bins) tables' entries at (F, N) bins: equation 1 of the hierarchy paper."""
+    return tables.gather(1, bins.long()).sum(0)

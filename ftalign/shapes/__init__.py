@@ -1,0 +1,1 @@
+"""The geometry of point sets, shared by every model."""

@@ -1,0 +1,54 @@
+"""The point distribution model: a mean shape and its modes (equation 2 of the hierarchy paper)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ftalign.shapes import similarity
+from ftalign.solvers.pca import PCA, fit_pca
+
+
+def mean_shape(shapes: Tensor, iterations: int = 5) -> Tensor:
+    """The (K, 2) Procrustes mean of (N, K, 2) shapes, at their average position, size and roll."""
+    mean = shapes[0]
+    for _ in range(iterations):
+        mean = normalise(shapes, mean)[1].mean(0)
+    poses = similarity.fit(mean, shapes)
+    average = poses.mean(0)
+    # Averaging matrices of different rolls shrinks them.
+    average[:, :2] *= similarity.scale_of(poses).mean() / similarity.scale_of(average)
+    placed = similarity.apply(average, mean)
+    return placed + (shapes.mean((0, 1)) - placed.mean(0))
+
+
+def normalise(shapes: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+    """Split (N, K, 2) shapes into (N, 2, 3) poses of the mean shape, and the shapes without their poses."""
+    poses = similarity.fit(mean, shapes)
+    return poses, similarity.apply(similarity.invert(poses), shapes)
+
+
+class PointDistribution(NamedTuple):
+    """`mean` (K, 2), and the principal modes of the normalised shapes about it."""
+
+    mean: Tensor
+    modes: PCA
+
+    @property
+    def deviations(self) -> Tensor:
+        """(R,) standard deviation of each mode."""
+        return self.modes.variances.sqrt()
+
+    def project(self, shapes: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, K, 2) shapes to (N, 2, 3) poses and (N, R) mode weights."""
+        poses, normalised = normalise(shapes, self.mean)
+        return poses, self.modes.project(normalised.flatten(1))
+
+    def instance(self, poses: Tensor, weights: Tensor) -> Tensor:
+        """(N, 2, 3) poses and (N, R) mode weights to (N, K, 2) shapes."""
+        return similarity.apply(poses, torch.unflatten(self.modes.instance(weights), 1, (-1, 2)))
+
+
+def fit_point_distribution(shapes: Tensor, mean: Tensor, rank: int) -> PointDistribution:
+    """The first `rank` modes of (N, K, 2) shapes, in the frame of their (K, 2) `mean`."""
+    return PointDistribution(mean, fit_pca(normalise(shapes, mean)[1].flatten(1), rank))

@@ -1,0 +1,1 @@
+"""Learners without back-propagation: tensors in, tensors out."""

@@ -1,0 +1,77 @@
+"""Real AdaBoost with look-up-table weak learners (Schapire and Singer), for a batch of classifiers."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ftalign.kernels.chunks import rows_per_chunk
+
+GOLDEN_RATIO = 0.6180339887
+
+
+class Boosted(NamedTuple):
+    """The (B, R) chosen features, their (B, R, bins) tables, and the samples' (B, N) scores afterwards."""
+
+    features: Tensor
+    tables: Tensor
+    scores: Tensor
+
+
+def class_histograms(binned: Tensor, labels: Tensor, weights: Tensor, bins: int) -> Tensor:
+    """(B, F, 2, bins) summed weights of negatives and positives, from (B, N, F) bins and (B, N) others."""
+    batch, _, width = binned.shape
+    totals = weights.new_zeros(batch, width, 2 * bins)
+    rows = rows_per_chunk(binned.device, batch * width // 16)
+    for chunk, label, weight in zip(*(t.split(rows, 1) for t in (binned, labels, weights)), strict=True):
+        index = (chunk + label[..., None].byte() * bins).mT.contiguous().long()
+        totals.scatter_add_(2, index, weight[:, None].expand_as(index))
+    return totals.view(batch, width, 2, bins)
+
+
+def normaliser(histograms: Tensor) -> Tensor:
+    """(B, F): Z, the share of the exponential loss that is left after each feature's best table."""
+    return 2 * histograms.prod(2).sqrt().sum(2)
+
+
+def boost(
+    binned: Tensor,
+    labels: Tensor,
+    scores: Tensor,
+    rounds: int,
+    bins: int,
+    shrinkage: float = 1.0,
+    smoothing: float = 1e-4,
+    sample: int = 4096,
+    shortlist: int = 32,
+) -> Boosted:
+    """Add `rounds` weak learners to each of B classifiers.
+
+    `binned` (B, N, F) uint8 holds each feature's bin, below `bins` (at most 128). `labels` (B, N) is boolean,
+    and `scores` (B, N) come from earlier learners. The two classes start with equal weight.
+    Each round ranks all features on `sample` samples drawn by weight, and the best `shortlist` on all samples.
+    """
+    batch, count, width = binned.shape
+    which = torch.arange(batch, device=binned.device)
+    sign = labels.float() * 2 - 1
+    log_weights = -sign * scores
+    totals = [log_weights.masked_fill(labels != side, -torch.inf).logsumexp(1, True) for side in (False, True)]
+    log_weights = log_weights - torch.where(labels, totals[1], totals[0])
+    by_feature = binned.mT.contiguous()
+    features, tables = [], []
+    for step in range(rounds):
+        weights = log_weights.softmax(1)
+        ticks = (torch.arange(sample, device=binned.device) + step * GOLDEN_RATIO % 1) / sample
+        drawn = torch.searchsorted(weights.cumsum(1), ticks.repeat(batch, 1)).clamp_max(count - 1)
+        rough = class_histograms(
+            binned[which[:, None], drawn], labels.gather(1, drawn), torch.ones_like(drawn).float(), bins
+        )
+        candidates = normaliser(rough).topk(min(shortlist, width), largest=False).indices
+        exact = class_histograms(by_feature[which[:, None], candidates].mT, labels, weights, bins)
+        best = normaliser(exact).argmin(1)
+        negative, positive = (exact[which, best] + smoothing).unbind(1)
+        features.append(candidates[which, best])
+        tables.append(shrinkage / 2 * (positive / negative).log())
+        votes = tables[-1].gather(1, by_feature[which, features[-1]].long())
+        scores, log_weights = scores + votes, log_weights - sign * votes
+    return Boosted(torch.stack(features, 1), torch.stack(tables, 1), scores)

@@ -1,0 +1,41 @@
+"""Principal component analysis."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class PCA(NamedTuple):
+    """`mean` (D,), orthonormal `components` (D, R) and their `variances` (R,), largest first."""
+
+    mean: Tensor
+    components: Tensor
+    variances: Tensor
+
+    def project(self, samples: Tensor) -> Tensor:
+        """(N, D) samples to (N, R) weights."""
+        return (samples - self.mean) @ self.components
+
+    def instance(self, weights: Tensor) -> Tensor:
+        """(N, R) weights to (N, D) samples."""
+        return weights @ self.components.T + self.mean
+
+
+def fit_pca(samples: Tensor, rank: int) -> PCA:
+    """The first `rank` components of (N, D) samples, or all D if there are fewer."""
+    covariance = torch.atleast_2d(torch.cov(samples.double().T))
+    variances, components = torch.linalg.eigh(covariance)
+    variances, components = variances.flip(0)[:rank].clamp_min(0), components.flip(1)[:, :rank]
+    return PCA(samples.mean(0), components.to(samples.dtype), variances.to(samples.dtype))
+
+
+def leading_subspace(covariance: Tensor, start: Tensor, iterations: int = 4) -> Tensor:
+    """(D, R) orthonormal columns near the leading components, by subspace iteration from a random `start`.
+
+    For a (D, D) covariance too large to decompose whole.
+    """
+    basis = start
+    for _ in range(iterations):
+        basis = torch.linalg.qr(covariance @ basis).Q
+    return basis @ torch.linalg.eigh(basis.T @ covariance @ basis).eigenvectors.flip(1)

@@ -1,0 +1,90 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import decomposition, linear_model
+
+from ftalign.solvers.boosting import boost
+from ftalign.solvers.logistic import fit_logistic
+from ftalign.solvers.pca import fit_pca
+from ftalign.solvers.ridge import GRAM_BLOCK, NormalEquations
+
+
+@given(st.sampled_from([1, 7, 40, GRAM_BLOCK + 30]), st.floats(0.05, 5), st.integers(0, 99))
+def test_ridge_from_chunks_matches_sklearn(device, width, penalty, seed):
+    torch.manual_seed(seed)
+    features, targets, weights = torch.randn(90, width) + 0.5, torch.randn(90, 3) + 2, torch.rand(90) + 0.1
+    equations = NormalEquations.empty(width, 3, device)
+    for chunk in zip(*(tensor.to(device).split(32) for tensor in (features, targets, weights)), strict=True):
+        equations.accumulate(*chunk)
+    solution, bias = equations.solve(penalty)
+    reference = linear_model.Ridge(penalty * float(weights.sum())).fit(features.double(), targets, weights.double())
+    np.testing.assert_allclose(solution.cpu().T, reference.coef_, atol=2e-4)
+    np.testing.assert_allclose(bias.cpu(), reference.intercept_, atol=2e-3)
+
+
+def test_subtracting_a_fold_equals_leaving_it_out(device):
+    features, targets = torch.randn(60, 5, device=device), torch.randn(60, 2, device=device)
+    whole, fold, rest = (
+        NormalEquations.empty(5, 2, device).accumulate(features[rows], targets[rows])
+        for rows in (slice(None), slice(20), slice(20, None))
+    )
+    torch.testing.assert_close((whole - fold).solve(0.1), rest.solve(0.1))
+
+
+@given(st.integers(1, 6), st.integers(0, 99))
+def test_pca_matches_sklearn(device, rank, seed):
+    torch.manual_seed(seed)
+    samples = torch.randn(50, 6) @ torch.randn(6, 6) + 3
+    pca, reference = fit_pca(samples.to(device), rank), decomposition.PCA(rank).fit(samples.double())
+    np.testing.assert_allclose(pca.variances.cpu(), reference.explained_variance_, rtol=1e-3, atol=1e-6)
+    rebuilt = pca.instance(pca.project(samples.to(device))).cpu()
+    np.testing.assert_allclose(rebuilt, reference.inverse_transform(reference.transform(samples.double())), atol=1e-3)
+
+
+def test_logistic_matches_sklearn(device):
+    features = torch.randn(4000, 3)
+    labels = torch.rand(4000) < (features @ torch.tensor([2.0, -1, 0]) + 1).sigmoid()
+    reference = linear_model.LogisticRegression(C=1 / 5, tol=1e-8).fit(features.double(), labels)
+    weights = fit_logistic(features.to(device), labels.to(device), 5).cpu()
+    np.testing.assert_allclose(weights, [*reference.coef_[0], *reference.intercept_], atol=5e-3)
+
+
+def test_logistic_stays_finite_on_one_class_and_on_separable_ones():
+    features = torch.linspace(-3, 3, 50)[:, None]
+    for labels in (features[:, 0] > 0, features[:, 0] < 9):
+        weights = fit_logistic(features, labels, 1e-2)
+        assert weights.abs().max() < 50
+        assert torch.equal(features[:, 0] * weights[0] + weights[1] > 0, labels)
+
+
+def plain_real_adaboost(binned, labels, rounds, bins, smoothing):
+    """Schapire and Singer's domain-partitioning algorithm, one feature at a time."""
+    weights = np.where(labels, 0.5 / labels.sum(), 0.5 / (~labels).sum())
+    for _ in range(rounds):
+        sums = [[np.bincount(column, weights * side, bins) for side in (labels, ~labels)] for column in binned.T]
+        best = np.argmin([np.sqrt(positive * negative).sum() for positive, negative in sums])
+        table = np.log((sums[best][0] + smoothing) / (sums[best][1] + smoothing)) / 2
+        weights = weights * np.exp(np.where(labels, -1, 1) * table[binned[:, best]])
+        weights /= weights.sum()
+        yield best, table
+
+
+@given(st.integers(0, 99))
+def test_batched_boosting_matches_the_plain_algorithm(device, seed):
+    torch.manual_seed(seed)
+    binned = torch.randint(6, (2, 300, 10), dtype=torch.uint8)
+    labels = (binned[..., 2] % 2 + binned[..., 7] / 3 + torch.randn(2, 300) * 0.4) > 1.5
+    found = boost(binned.to(device), labels.to(device), torch.zeros(2, 300, device=device), 5, 6, smoothing=1e-3)
+    for row in range(2):
+        features, tables = zip(*plain_real_adaboost(binned[row].numpy(), labels[row].numpy(), 5, 6, 1e-3), strict=True)
+        assert found.features[row].tolist() == list(features)
+        np.testing.assert_allclose(found.tables[row].cpu(), tables, atol=1e-4)
+        votes = sum(table[binned[row, :, feature]] for feature, table in zip(features, tables, strict=True))
+        np.testing.assert_allclose(found.scores[row].cpu(), votes, atol=1e-3)
+
+
+def test_the_shortlist_keeps_the_one_useful_feature_among_many(device):
+    binned = torch.randint(8, (1, 5000, 300), dtype=torch.uint8, device=device)
+    found = boost(binned, binned[..., 123] > 4, torch.zeros(1, 5000, device=device), 1, 8, sample=256, shortlist=4)
+    assert found.features.item() == 123
