@@ -1,0 +1,1 @@
+"""Modules that hold buffers and only infer."""

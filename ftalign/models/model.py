@@ -1,0 +1,33 @@
+"""Everything that a model file holds."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ftalign.kernels.chunks import rows_per_chunk
+from ftalign.kernels.pyramid import Pyramid
+from ftalign.models.assessor import Assessor
+from ftalign.models.detector import Detector
+from ftalign.models.hybrid import FACE_ELEMENTS, Hybrid
+from ftalign.models.module import BufferModule
+from ftalign.models.provenance import Provenance
+from ftalign.shapes.layout import Layout
+
+
+@dataclass(eq=False, repr=False)
+class Model(BufferModule):
+    method: str
+    layout: Layout
+    landmarks: Hybrid
+    assessor: Assessor
+    detector: Detector | None
+    provenance: Provenance
+
+    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> list[Tensor]:
+        """(N, K, 2) points, (N,) quality and (N, K) confidence, from (N,) pictures and (N, 2, 3) box frames."""
+        rows, results = rows_per_chunk(poses.device, FACE_ELEMENTS), []
+        for index, starts in zip(image_index.split(rows), poses.split(rows), strict=True):
+            fit = self.landmarks(pyramid, index, starts)
+            results.append((fit.points(), *self.assessor(fit)))
+        return [torch.cat(column) for column in zip(*results, strict=True)]
