@@ -1,0 +1,162 @@
+"""Loading a model and running it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ftalign.batching import Pictures
+from ftalign.boxes import Seeds, read_seeds
+from ftalign.faces import COLUMNS, Faces
+from ftalign.io.model_file import read_model, write_model
+from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.models.model import Model
+from ftalign.runtime import computing, pick_device
+from ftalign.shapes import similarity
+from ftalign.shapes.layout import Layout
+from ftalign.streaming import Result, stream_results
+
+WEIGHTS = Path(__file__).parent / "weights"
+# Smaller faces cannot be told from noise, and the search grows as the inverse square of this.
+SMALLEST_FACE = 12
+
+
+def load(model: str | PathLike[str] = "hybrid", device: torch.device | str | None = None) -> "Aligner":
+    """A shipped model by name, or a saved one by path. `device=None` means CUDA if there is a card."""
+    shipped = {path.stem: path for path in sorted(WEIGHTS.glob("*.safetensors"))}
+    path = shipped.get(model, Path(model)) if isinstance(model, str) else Path(model)
+    if not path.is_file():
+        raise FileNotFoundError(f"{model}: not a model file, nor a shipped model ({', '.join(shipped)})")
+    device = pick_device(device)
+    with computing(device):
+        return Aligner(read_model(path, Model).to(device))
+
+
+@dataclass(frozen=True)
+class Search:
+    """The detector's options."""
+
+    min_size: float
+    min_score: float
+    rotations: Sequence[int]
+
+    def __post_init__(self) -> None:
+        if not SMALLEST_FACE <= self.min_size < torch.inf:
+            raise ValueError(f"min_size must be at least {SMALLEST_FACE} pixels, got {self.min_size}")
+        if not 0 <= self.min_score <= 1:
+            raise ValueError(f"min_score must be from 0 to 1, got {self.min_score}")
+        turns = list(self.rotations) if isinstance(self.rotations, Iterable) else []
+        if not turns or any(turn % 90 for turn in turns):
+            raise ValueError(f"rotations must list multiples of 90 degrees, such as (0, 90), got {self.rotations}")
+        object.__setattr__(self, "rotations", sorted({int(turn) % 360 for turn in turns}))
+
+
+class Aligner:
+    """Finds faces and their landmarks. It keeps no state between calls, so threads can share one."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.landmarks.mean.device
+
+    @property
+    def layout(self) -> Layout:
+        return self.model.layout
+
+    def __repr__(self) -> str:
+        return f"Aligner({self.model.method}, {len(self.layout)} points, on {self.device})"
+
+    def __call__(
+        self,
+        images: Any,
+        boxes: Any = None,
+        *,
+        image_index: Any = None,
+        min_size: float = 40,
+        min_score: float = 0.5,
+        bgr: bool = False,
+        rotations: Sequence[int] = (0,),
+    ) -> Faces:
+        """Faces and landmarks in one picture or many: paths, arrays, tensors or PIL images.
+
+        Without `boxes`, faces from `min_size` pixels wide are detected at each quarter turn in `rotations`,
+        and kept from `min_score`. With `boxes`, there is exactly one row for each box, in the caller's order.
+        They are an (n, 4) array for each picture, a flat (N, 4) array with `image_index`, or `Faces`.
+        `bgr` says that colour arrays and tensors are in OpenCV's order.
+        """
+        pictures, search = Pictures(images, bgr), Search(min_size, min_score, rotations)
+        if boxes is None and image_index is not None:
+            raise ValueError("image_index says which image each box is in, but no boxes were given")
+        with computing(self.device):
+            seeds = None if boxes is None else read_seeds(boxes, image_index, len(pictures), self.device)
+            return self._run(pictures, search, seeds, with_points=True)
+
+    def detect(
+        self,
+        images: Any,
+        *,
+        min_size: float = 40,
+        min_score: float = 0.5,
+        bgr: bool = False,
+        rotations: Sequence[int] = (0,),
+    ) -> Faces:
+        """Boxes, scores and angles alone. Passing the result as `boxes` adds the points."""
+        with computing(self.device):
+            return self._run(Pictures(images, bgr), Search(min_size, min_score, rotations), None, with_points=False)
+
+    def stream(self, sources: Iterable[Any], batch_size: int | None = None, **options: Any) -> Iterator[Result]:
+        """`(source, faces, error)` for each picture or `(picture, boxes)` pair, in order, in bounded memory.
+
+        A bad input gives empty `faces` and its exception as `error`, and the rest go on. `options` are the call's.
+        """
+        return stream_results(self, self([], [], **options), sources, batch_size, options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file with all that the model needs."""
+        write_model(self.model, path)
+
+    def _run(self, pictures: Pictures, search: Search, seeds: Seeds | None, with_points: bool) -> Faces:
+        nothing = Faces.empty(self.layout, self.device)
+        if not with_points:
+            nothing = replace(nothing, points=nothing.points[:, :0], confidence=nothing.confidence[:, :0])
+        parts, rows = [nothing], []
+        sizes: list[tuple[int, int]] = []
+        with torch.inference_mode():
+            for batch in pictures.batches(self.device):
+                pyramid, first = build_pyramid(batch, self.device), len(sizes)
+                sizes += map(tuple, pyramid.host_table[:, 0, 2:4].tolist())
+                local = self._detect(pyramid, search) if seeds is None else seeds
+                if seeds is not None and len(pyramid) < len(pictures):
+                    rows.append(((seeds.image_index >= first) & (seeds.image_index < len(sizes))).nonzero()[:, 0])
+                    local = Seeds(seeds.image_index[rows[-1]] - first, *(column[rows[-1]] for column in seeds[1:]))
+                if len(local.boxes):
+                    found = self._align(pyramid, local, with_points)
+                    parts.append(replace(found, image_index=local.image_index + first))
+                del pyramid  # Before the next one is built.
+        # Joined outside inference mode, so that callers get ordinary tensors.
+        joined: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in COLUMNS}
+        faces = replace(nothing, **joined, image_sizes=tuple(sizes))
+        return faces[torch.cat(rows).argsort()] if rows else faces
+
+    def _detect(self, pyramid: Pyramid, search: Search) -> Seeds:
+        if self.model.detector is None:
+            raise ValueError("this model has no detector, so it needs boxes")
+        found = self.model.detector(pyramid, search.min_size, search.min_score, search.rotations)
+        return Seeds(found.image_index, similarity.to_boxes(found.poses), found.scores, similarity.roll_of(found.poses))
+
+    def _align(self, pyramid: Pyramid, seeds: Seeds, with_points: bool) -> Faces:
+        count, angles = len(seeds.boxes), seeds.angles
+        if with_points:
+            starts = similarity.from_boxes(seeds.boxes, angles.nan_to_num(0))
+            points, quality, confidence = self.model(pyramid, seeds.image_index, starts)
+            measured = similarity.roll_of(similarity.fit(self.model.landmarks.mean, points))
+            angles = torch.where(angles.isnan(), measured, angles)
+        else:
+            points, confidence = angles.new_zeros(count, 0, 2), angles.new_zeros(count, 0)
+            quality = angles.new_full((count,), torch.nan)
+        return Faces(points, seeds.boxes, seeds.scores, quality, confidence, angles, seeds.image_index, self.layout, ())

@@ -1,0 +1,170 @@
+"""Every kind of picture, to upright 8-bit pixels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from io import BytesIO
+from os import PathLike, fspath
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+from ftalign.io.atomic import write_whole
+
+Picture = str | PathLike[str] | np.ndarray | Tensor | Image.Image
+
+LUMA = (0.299, 0.587, 0.114)
+# Sensors write these depths into 16-bit files without scaling them.
+BIT_DEPTHS = (8, 10, 12, 14, 16)
+# Resizing or sharpening a picture of floats overshoots its range a little.
+FLOAT_OVERSHOOT = 0.25
+DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
+CHANNELS = (1, 2, 3, 4)
+
+
+class PictureError(ValueError):
+    """An input that cannot be used as a picture. The message names the input and the cause."""
+
+
+def read_grey(picture: Picture, name: str = "image", bgr: bool = False) -> Tensor:
+    """(H, W) uint8, or (B, H, W) for a batched array or tensor, on the input's device."""
+    if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.ndim == 2 and picture.size:
+        return _share(picture)  # The checks below would add a twentieth to the cost of a face.
+    pixels = _pixels(picture, name, "L")
+    if pixels.shape[-1] < 3:
+        return pixels[..., 0]
+    weights = LUMA[::-1] if bgr else LUMA
+    grey = pixels[..., 0].float().mul_(weights[0]).add_(0.5)
+    return grey.add_(pixels[..., 1], alpha=weights[1]).add_(pixels[..., 2], alpha=weights[2]).byte()
+
+
+def read_colour(picture: Picture, name: str = "image", bgr: bool = False) -> Tensor:
+    """(H, W, 3) uint8 RGB, or (B, H, W, 3) for a batched array or tensor."""
+    pixels = _pixels(picture, name, "RGB")
+    if pixels.shape[-1] < 3:
+        return pixels[..., :1].expand(*pixels.shape[:-1], 3)
+    return pixels[..., :3].flip(-1) if bgr and isinstance(picture, np.ndarray | Tensor) else pixels[..., :3]
+
+
+def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
+    """(H, W, C) or (B, H, W, C) uint8. Files and PIL images are decoded to `mode`."""
+    if isinstance(picture, str | PathLike):
+        name = fspath(picture)
+        _register_heif()
+        with _decoding(name), Image.open(picture) as image:
+            image.draft(mode, None)  # A JPEG then skips its colour planes, if grey is wanted.
+            picture = _decode(image, mode)
+    elif isinstance(picture, Image.Image):
+        with _decoding(name):
+            picture = _decode(picture, mode)
+    if isinstance(picture, np.ndarray):
+        pixels = _from_array(picture, name)
+    elif isinstance(picture, Tensor):
+        pixels = _from_tensor(picture, name)
+    else:
+        raise PictureError(f"{name}: expected a path, array, tensor or PIL image, got {type(picture).__name__}")
+    if 0 in pixels.shape[-3:]:
+        raise PictureError(f"{name}: has no pixels, its shape is {tuple(picture.shape)}")
+    return _to_uint8(pixels, name)
+
+
+@cache
+def _register_heif() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise PictureError(f"{name}: too large: {error} PIL.Image.MAX_IMAGE_PIXELS sets the limit.") from error
+    except UnidentifiedImageError as error:
+        raise PictureError(f"{name}: not a picture in a known format, or its header is damaged") from error
+    except Exception as error:  # Pillow's decoders raise many types on damaged data.
+        cause = getattr(error, "strerror", None) or f"the picture is damaged or cut off ({error})"
+        raise PictureError(f"{name}: {cause}") from error
+
+
+def _decode(image: Image.Image, mode: str) -> np.ndarray:
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode in DEEP_MODES:  # Pillow's conversion would clip these instead of scaling them.
+        pixels = np.array(image)
+        fits = image.mode == "I" and pixels.min() >= 0 and pixels.max() < 1 << 16
+        return pixels.astype(np.uint16) if fits else pixels
+    if image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")
+    elif image.mode == "LAB":
+        image = image.convert("RGB")
+    return np.array(image if image.mode == mode else image.convert(mode))
+
+
+def _from_array(array: np.ndarray, name: str) -> Tensor:
+    if array.ndim not in (2, 3, 4) or (array.ndim > 2 and array.shape[-1] not in CHANNELS):
+        raise PictureError(
+            f"{name}: an array must be (H, W), (H, W, C) or (B, H, W, C) with 1 to 4 channels, got shape {array.shape}"
+        )
+    if array.dtype.kind not in "uif":
+        raise _wrong_type(name, array.dtype)
+    array = array.astype(np.float32 if array.dtype.kind == "f" else array.dtype.newbyteorder("="), copy=False)
+    return _share(array[..., None] if array.ndim == 2 else array)
+
+
+def _share(array: np.ndarray) -> Tensor:
+    """torch shares no memory that is read-only or runs backwards, so that is copied."""
+    shareable = array.flags.writeable and array.flags.c_contiguous and min(array.strides) >= 0
+    return torch.from_numpy(array if shareable else array.copy())
+
+
+def _from_tensor(tensor: Tensor, name: str) -> Tensor:
+    if tensor.ndim == 2:
+        return tensor.detach()[..., None]
+    if tensor.ndim in (3, 4) and tensor.shape[-3] in CHANNELS:
+        return tensor.detach().movedim(-3, -1)
+    advice = ""
+    if tensor.ndim in (3, 4) and tensor.shape[-1] in CHANNELS:
+        advice = f"; for channels last, use .permute({'2, 0, 1' if tensor.ndim == 3 else '0, 3, 1, 2'})"
+    raise PictureError(
+        f"{name}: a tensor must be (H, W), (C, H, W) or (B, C, H, W) with 1 to 4 channels, "
+        f"got shape {tuple(tensor.shape)}{advice}"
+    )
+
+
+def _wrong_type(name: str, dtype: object) -> PictureError:
+    return PictureError(f"{name}: pixels must be uint8, uint16 or floats from 0 to 1, got {dtype}")
+
+
+def _to_uint8(pixels: Tensor, name: str) -> Tensor:
+    if pixels.dtype == torch.uint8:
+        return pixels
+    if pixels.dtype != torch.uint16 and not pixels.is_floating_point():
+        raise _wrong_type(name, str(pixels.dtype).removeprefix("torch."))
+    values = pixels[..., : 3 if pixels.shape[-1] >= 3 else 1].float()  # Alpha says nothing of the range.
+    if pixels.dtype == torch.uint16:
+        peak = values.amax((-3, -2, -1), keepdim=True)
+        white = torch.zeros_like(peak)
+        for bits in reversed(BIT_DEPTHS):
+            white = white.masked_fill(peak < 1 << bits, (1 << bits) - 1)
+        values = values / white
+    elif values.numel():
+        low, high = (float(bound) for bound in values.aminmax())
+        if not -FLOAT_OVERSHOOT <= low <= high <= 1 + FLOAT_OVERSHOOT:
+            raise PictureError(f"{name}: float pixels must be from 0 to 1, got {low:g} to {high:g}")
+    return (values * 255).round_().clamp_(0, 255).byte()
+
+
+def write_picture(image: Image.Image, path: Path) -> None:
+    """Save in the format that the name's ending stands for."""
+    kind = Image.registered_extensions().get(path.suffix.lower())
+    if kind not in Image.SAVE:
+        raise ValueError(f"{path}: the name must end in a picture format, such as .png or .jpg")
+    encoded = BytesIO()
+    image.save(encoded, kind, quality=92, compress_level=3)
+    write_whole(path, encoded.getvalue())
