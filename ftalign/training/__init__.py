@@ -1,0 +1,1 @@
+"""One fit per model, with its augmentation and typed config."""

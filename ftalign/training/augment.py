@@ -1,0 +1,83 @@
+"""Altered copies of training pictures, cut around their objects."""
+
+import torch
+from torch import Tensor
+
+from ftalign.kernels.pyramid import Pyramid
+from ftalign.kernels.warp import warp
+from ftalign.shapes import similarity
+from ftalign.training.config import Augmentation, Starts
+from ftalign.training.random import Random
+
+
+def random_starts(shapes: Tensor, mean: Tensor, settings: Starts, random: Random) -> Tensor:
+    """(N, 2, 3) frames for upright (N, K, 2) shapes, as careless boxes would give them."""
+    count = len(shapes)
+    poses = similarity.fit(mean, shapes)
+    # A box follows the outline, which on a turned head lies well to the side of the features.
+    outline = similarity.bounding_boxes(shapes) - similarity.bounding_boxes(similarity.apply(poses, mean))
+    poses[..., 2] += (outline[:, :2] + outline[:, 2:]) / 2
+    jitter = similarity.from_pose(
+        random.normal(count, 2) * settings.shift,
+        (random.normal(count) * settings.scale + settings.growth).exp(),
+        random.normal(count) * settings.roll,
+    )
+    return similarity.compose(poses, jitter)
+
+
+def render(
+    pyramid: Pyramid,
+    poses: Tensor,
+    shapes: Tensor,
+    size: int,
+    box_size: float,
+    settings: Augmentation,
+    random: Random,
+) -> tuple[Tensor, Tensor]:
+    """One (size, size) uint8 copy of each of the N pictures, and its (N, K, 2) points.
+
+    `poses` (N, 2, 3) are the objects' frames, which may mirror, and `shapes` (N, K, 2) their points in
+    those frames. A frame's unit square becomes upright, and mostly a little over `box_size` pixels wide.
+    """
+    count, device = len(poses), poses.device
+    # An octave of sizes, so that views meet every phase of the pyramid.
+    octaves = random.uniform(-0.25, 0.75, count) - random.chance(settings.low_resolution, count) * 1.25
+    widths = box_size * octaves.exp2()
+    strain = torch.eye(2, device=device) + random.normal(count, 2, 2).clamp(-2, 2) * settings.stretch
+    to_frame = strain / widths[:, None, None]
+    transforms = torch.cat([poses[..., :2] @ to_frame, poses[..., 2:]], 2)
+    pixels = warp(pyramid, torch.arange(count, device=device), transforms, size, size)
+    ticks = torch.arange((1 - size) / 2, size / 2, device=device) / widths[:, None]
+    pixels = relight(_cover(pixels, ticks, settings, random), settings, random)
+    return pixels, shapes @ torch.linalg.inv(to_frame).mT + (size - 1) / 2
+
+
+def _cover(pixels: Tensor, ticks: Tensor, settings: Augmentation, random: Random) -> Tensor:
+    """Hide a rectangle of some pictures behind a piece of another, turned on its side.
+
+    `ticks` (N, S) gives the frame coordinates of the rows and columns of the (N, S, S) pictures.
+    """
+    count, size = ticks.shape
+    centres, reaches = random.uniform(-0.5, 0.5, 2, count, 1), random.uniform(0.08, 0.28, 2, count, 1)
+    across, down = ((ticks - centres).abs() < reaches) & random.chance(settings.cover, count, 1)
+    other = pixels.roll((1, size // 3), (0, 1)).mT
+    return torch.where(down[:, :, None] & across[:, None, :], other, pixels)
+
+
+def relight(pixels: Tensor, settings: Augmentation, random: Random) -> Tensor:
+    """(N, H, W) floats from 0 to 255 to uint8, with new gamma, exposure, side light and noise."""
+    count, height, width = pixels.shape
+
+    def side_light(size: int) -> Tensor:
+        ramp = torch.linspace(-2.4, 2.4, size, device=pixels.device).tanh()
+        return (random.normal(count, 1) * settings.light * ramp).exp()
+
+    gamma = (random.normal(count, 1, 1) * settings.light).exp()
+    exposure = 255 * (-random.normal(count, 1).abs() * settings.light).exp()
+    lit = (pixels / 255).add_(1e-3).log_().mul_(gamma).exp_()
+    lit.mul_(side_light(width)[:, None]).mul_((side_light(height) * exposure)[..., None])
+    # A few noise fields serve the whole batch: drawing them is the dearest step.
+    fields = min(count, 8)
+    noise = random.normal(fields, height, width)[random.integers(fields, count)]
+    strength = random.uniform(0, 1, count, 1, 1).pow(3) * settings.noise
+    return lit.addcmul_(noise, strength).add_(0.5).clamp_(0, 255).byte()

@@ -1,0 +1,27 @@
+"""Seeded random tensors."""
+
+import torch
+from torch import Tensor
+
+
+class Random:
+    """Draws on the CPU and then moves, so that a seed gives the same numbers on every device."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.generator = torch.Generator().manual_seed(seed)
+        self.device = device
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator).to(self.device)
+
+    def uniform(self, low: float, high: float, *shape: int) -> Tensor:
+        return (torch.rand(shape, generator=self.generator) * (high - low) + low).to(self.device)
+
+    def chance(self, probability: float, *shape: int) -> Tensor:
+        return self.uniform(0, 1, *shape) < probability
+
+    def integers(self, limit: int, *shape: int) -> Tensor:
+        return torch.randint(limit, shape, generator=self.generator).to(self.device)
+
+    def permutation(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self.generator).to(self.device)

@@ -1,0 +1,60 @@
+"""Comparisons, and a made-up object to train on."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+import ftalign
+from ftalign.training.config import LayerConfig, StageConfig
+
+CORNERS = np.array([[-1.0, -0.8], [0.1, -1.0], [1.0, -0.5], [0.8, 0.9], [-0.2, 0.4], [-0.9, 1.0]])
+SEARCH = StageConfig(merge=1.5, grid=5, rank=8, anchors=64, anchor_rank=12, robust=False)
+SMALL = ftalign.HybridConfig(
+    samples=500,
+    layers=[
+        LayerConfig(cells=10, cell=3, extent=1.8, starts=4, stages=[SEARCH]),
+        LayerConfig(cells=12, cell=3, extent=1.4, starts=2, stages=[StageConfig(grid=4), StageConfig()]),
+    ],
+)
+
+
+def gap(first, second):
+    """The mean distance in pixels between two sets of points."""
+    first, second = (np.asarray(points.cpu() if hasattr(points, "cpu") else points) for points in (first, second))
+    assert first.shape == second.shape
+    assert first.size
+    return float(np.linalg.norm(first - second, axis=-1).mean())
+
+
+def assert_same(first, second, pixels=0.02):
+    first, second = first.numpy(), second.numpy()
+    assert first.image_sizes == second.image_sizes
+    np.testing.assert_array_equal(first.image_index, second.image_index)
+    for name in ("points", "boxes", "angles", "scores", "quality", "confidence"):
+        np.testing.assert_allclose(getattr(first, name), getattr(second, name), atol=pixels, err_msg=name)
+
+
+def polygons(count, seed=0):
+    """Bright six-cornered shapes on noise, labelled at their corners."""
+    random = np.random.default_rng(seed)
+    images, shapes = [], []
+    for _ in range(count):
+        points = (CORNERS + random.normal(0, 0.1, CORNERS.shape)) * random.uniform(24, 32) + random.uniform(54, 74, 2)
+        image = random.integers(30, 70, (128, 128), dtype=np.uint8)
+        cv2.fillPoly(image, [np.rint(points * 16).astype(np.int32)], 200, cv2.LINE_AA, 4)
+        images.append(image)
+        shapes.append(points)
+    return ftalign.Dataset(images, shapes)
+
+
+def pts_text(points):
+    lines = "".join(f"{x + 1:.3f} {y + 1:.3f}\n" for x, y in np.asarray(points))
+    return f"version: 1\nn_points: {len(points)}\n{{\n{lines}}}\n"
+
+
+def write_pts_folder(data, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (image, points) in enumerate(zip(data.images, data.points, strict=True)):
+        Image.fromarray(image).save(folder / f"{number:02}.png")
+        (folder / f"{number:02}.pts").write_text(pts_text(points))
+    return folder
