@@ -1,0 +1,3 @@
+from ftalign.cli import main
+
+main()

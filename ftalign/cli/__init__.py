@@ -1,0 +1,34 @@
+"""The `ftalign` command. Results go to standard output or `-o`, and messages to standard error."""
+
+import warnings
+
+import typer
+
+from ftalign.cli import align, demo, evaluate, info
+from ftalign.cli.shared import complain
+
+MAX_PIXELS = 250_000_000
+
+app = typer.Typer(
+    help="Find faces and their landmarks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("demo")(demo.demo)
+app.command("align")(align.align)
+app.command("eval")(evaluate.evaluate)
+app.command("info")(info.info)
+
+
+def main() -> None:
+    from PIL import Image
+
+    # Pillow warns above its limit, and refuses from the header above twice that.
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        complain(error)
+        raise SystemExit(2) from None
