@@ -56,7 +56,10 @@ def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
         _register_heif()
         with _decoding(name), Image.open(picture) as image:
             image.draft(mode, None)  # A JPEG then skips its colour planes, if grey is wanted.
+            deep_colour = image.mode not in DEEP_MODES and any(";16" in str(tile.args) for tile in image.tile)
             picture = _decode(image, mode)
+            if deep_colour and image.format in ("PNG", "TIFF"):
+                picture = _decode_deep_colour(name, mode)
     elif isinstance(picture, Image.Image):
         with _decoding(name):
             picture = _decode(picture, mode)
@@ -104,6 +107,17 @@ def _decode(image: Image.Image, mode: str) -> np.ndarray:
     elif image.mode == "LAB":
         image = image.convert("RGB")
     return np.array(image if image.mode == mode else image.convert(mode))
+
+
+def _decode_deep_colour(name: str, mode: str) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture 16 levels."""
+    import cv2
+
+    flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if mode == "L" else cv2.IMREAD_COLOR)
+    pixels = cv2.imdecode(np.fromfile(name, np.uint8), flags)
+    if pixels is None:
+        raise ValueError("its 16-bit colour cannot be decoded")
+    return pixels if mode == "L" else pixels[..., ::-1]
 
 
 def _from_array(array: np.ndarray, name: str) -> Tensor:

@@ -79,7 +79,7 @@ def _unpack(kind: Any, value: Any, tensors: dict[str, Tensor]) -> Any:
     """The reverse of `_pack`. The file can only choose among the types in the annotations."""
     if value is None:
         return None
-    if isinstance(kind, UnionType):
+    if isinstance(kind, UnionType) and is_dataclass(get_args(kind)[0]):
         kind = {option.__name__: option for option in get_args(kind)}[value["kind"]]
     if kind is Tensor:
         return tensors[value].float() if tensors[value].is_floating_point() else tensors[value]
@@ -87,4 +87,4 @@ def _unpack(kind: Any, value: Any, tensors: dict[str, Tensor]) -> Any:
         return kind(**{f.name: _unpack(f.type, value[f.name], tensors) for f in fields(kind)})
     if get_origin(kind) is list:
         return [_unpack(get_args(kind)[0], item, tensors) for item in value]
-    return value
+    return tuple(value) if get_origin(kind) is tuple else value

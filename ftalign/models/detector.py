@@ -17,9 +17,9 @@ from ftalign.models.verifier import Verifier
 from ftalign.shapes import similarity
 
 # Windows on one face are thinned lightly, since the best aligned need not be the cascade's favourite.
-WINDOW_OVERLAP = 0.5
+WINDOW_OVERLAP = 0.65
 # Of the smaller box, so that a part of a face does not count as another face.
-FACE_OVERLAP = 0.5
+FACE_OVERLAP = 0.6
 # Measured sizes are rough, so a face is dropped only when it is clearly below `min_size`.
 SIZE_TOLERANCE = 0.8
 
@@ -40,19 +40,19 @@ class Detections(NamedTuple):
 
 def propose(scanner: Scanner, cascade: Cascade, pyramid: Pyramid, min_size: float, turns: int = 0) -> Detections:
     """The windows that pass the cascade, for faces rolled anticlockwise by `turns` quarters."""
-    device = pyramid.device
-    found = [(torch.zeros(0, dtype=torch.long, device=device), *torch.zeros(0, 5, device=device).split([4, 1], 1))]
+    nothing = torch.zeros(0, 4, dtype=torch.float32, device=pyramid.device)
+    found = [(nothing[:, 0].long(), nothing, nothing[:, 0])]
     for sheet in scanner(pyramid, min_size, turns):
         chosen, scores = cascade(sheet)
-        found.append((*sheet.locate(chosen, scanner.box_cells), scores[:, None]))
+        found.append((*sheet.locate(chosen, scanner.box_cells), scores))
     image_index, boxes, scores = (torch.cat(column) for column in zip(*found, strict=True))
-    poses = similarity.from_boxes(boxes, torch.zeros_like(scores[:, 0]))
+    poses = similarity.from_boxes(boxes, torch.zeros_like(scores))
     if turns:
-        middle = (pyramid.table[image_index, 0, 2:4] - 1) / 2
+        middle = (pyramid.table[image_index, 0, 2:4].float() - 1) / 2
         poses[..., 2] -= middle.flip(1) if turns % 2 else middle
-        ones = torch.ones_like(scores[:, 0])
+        ones = torch.ones_like(scores)
         poses = similarity.compose(similarity.from_pose(middle, ones, ones * 90 * turns), poses)
-    return Detections(image_index, poses, scores[:, 0]).thinned(WINDOW_OVERLAP)
+    return Detections(image_index, poses, scores).thinned(WINDOW_OVERLAP)
 
 
 @dataclass(eq=False, repr=False)

@@ -47,6 +47,7 @@ def fit_detector(
     scanner = Scanner(config.cell, config.window, config.box_cells, config.scales_per_octave)
     cascade = fit_cascade(scenes, scanner, config, random, report)
     report("training the verifier")
+    random = Random(config.seed + 1, device)
     verifier = fit_verifier(labelled, scenes, scanner, cascade, config, random)
     report("calibrating")
     validation = [photo for photo, kept in zip(photos, kept_back, strict=True) if kept]

@@ -89,19 +89,20 @@ def fit_regressor(
     basis = directions = fit_pca(linear.predictions[:, :outputs], config.rank).components
     if config.anchors:
         basis = torch.block_diag(directions, fit_pca(linear.predictions[:, outputs:], config.anchor_rank).components)
-    code = linear.predictions @ basis
+    usual = linear.predictions.mean(0)
+    code = linear.predictions.sub_(usual) @ basis
     scale = 1 / (code.std(0) + 1e-4)
     basis, code = basis * scale, code * scale
     encoder, shape_encoder = (linear.weights @ basis).split([len(centre), outputs])
     encoder, shape_encoder = storable(encoder), shape_encoder * shape_gain
-    code_bias = linear.bias @ basis - centre @ encoder - flat.mean(0) @ shape_encoder
+    code_bias = (linear.bias - usual) @ basis - centre @ encoder - flat.mean(0) @ shape_encoder
     del linear
 
     decoder = directions.T / scale[: directions.shape[1], None]
     scores, score_bias = _anchor_scores(code, nearness, anchors)
-    regressor = Regressor(encoder, shape_encoder, code_bias, scores, score_bias, decoder, moves.new_zeros(outputs))
+    regressor = Regressor(encoder, shape_encoder, code_bias, scores, score_bias, decoder, usual[:outputs])
     if not config.anchors:
-        return regressor, code @ decoder
+        return regressor, torch.addmm(regressor.bias, code, decoder)
     expanded = torch.cat([regressor.expand(rows) for rows in code.split(ROWS)])
     expanded[:, : code.shape[1]] *= CODE_GAIN
     final = folded_ridge(expanded, moves, weights, folds, DECODER_PENALTY, held_out=1)

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
@@ -19,6 +20,8 @@ from ftalign.training.random import Random
 TURNED = 0.12
 # How often a partly labelled photo is cut close to or through its face.
 CROPPED = 0.3
+# How often a background photo gets discs, like the badges, wheels and coins that pass for heads.
+WITH_DISCS = 0.2
 
 
 class Scene(NamedTuple):
@@ -89,9 +92,12 @@ def _alter(scene: Scene, config: DetectorConfig, random: Random) -> Scene:
     to_source = similarity.from_pose((region[None, :2] + region[2:]) / 2, torch.full_like(roll, 1 / zoom), roll)
     pyramid = build_pyramid([scene.picture], device)
     pixels = warp(pyramid, torch.zeros(1, dtype=torch.long, device=device), to_source, height, width)
+    if turn < TURNED or not len(poses):
+        pixels = pixels.rot90(1 + int(3 * quarter) if len(poses) else int(4 * quarter), (1, 2)).contiguous()
+        if crop < WITH_DISCS:
+            pixels = _paste_discs(pixels[0], random)[None]
+        return Scene(relight(pixels, config.augmentation, random)[0], poses[:0], True)
     picture = relight(pixels, config.augmentation, random)[0]
-    if turn < TURNED:
-        return Scene(picture.rot90(1 + int(3 * quarter)).contiguous(), poses[:0], True)
 
     poses = similarity.compose(similarity.invert(to_source), poses)
     if flip < 0.5:
@@ -99,3 +105,18 @@ def _alter(scene: Scene, config: DetectorConfig, random: Random) -> Scene:
         poses = poses * torch.tensor([[1.0, -1.0, -1.0], [-1.0, 1.0, 1.0]], device=device)
     poses[..., 2] += torch.tensor([width - 1, height - 1], device=device) / 2
     return Scene(picture, poses, scene.complete)
+
+
+def _paste_discs(pixels: Tensor, random: Random) -> Tensor:
+    """Cover (H, W) floats with a grid of rimmed discs, filled from the same picture at half its size."""
+    height, width = pixels.shape
+    period = int(random.uniform(60, 130))
+    ys, xs = (torch.arange(side, device=pixels.device) for side in (height, width))
+    draws = random.uniform(0, 1, 5, height // period + 1, width // period + 1)
+    size, rim, rim_grey, grey, contrast = draws[:, ys // period][:, :, xs // period]
+    distance = torch.hypot((ys % period / period - 0.5)[:, None], xs % period / period - 0.5)
+    inside = (0.3 + 0.2 * size - distance) * period
+    small = F.avg_pool2d(pixels[None], 2, ceil_mode=True)[0].flip(0).repeat(2, 2)[:height, :width]
+    filling = (255 * grey + (small - small.mean()) * (2.4 * contrast - 1.2)).clamp(0, 255)
+    disc = torch.lerp(255 * rim_grey, filling, (inside - rim * period / 12).clamp(0, 1))
+    return pixels.lerp(disc, inside.clamp(0, 1))

@@ -1,0 +1,85 @@
+"""Print the table of docs/benchmarks.md: ftalign beside dlib, in one run."""
+
+import argparse
+from pathlib import Path
+
+import ftalign
+from benchmarks import accuracy, peer, resources
+from benchmarks.timing import one_core, print_header, print_row, rates
+from ftalign.aligner import WEIGHTS
+from ftalign.io.images import read_grey
+from train.data import faces_300w
+
+
+def accuracy_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
+    common, indoor = faces_300w(data, "common"), faces_300w(data, "indoor")
+    rivals = dlib.place, accuracy.placer(aligner)
+    plain = [accuracy.nme(place, common) for place in rivals]
+    print_row("NME from boxes, common", *(f"{error:.2f}" for error in plain))
+    print_row("NME from boxes, indoor", *(f"{accuracy.nme(place, indoor):.2f}" for place in rivals))
+    for name, change in accuracy.CHANGES.items():
+        errors = [accuracy.nme(place, common, change) for place in rivals]
+        print_row(
+            f"NME on common, {name}", *(f"{e:.2f} ({e / p - 1:+.1%})" for e, p in zip(errors, plain, strict=True))
+        )
+    print_row("Found, indoor", f"{dlib.found(indoor):.1f}", f"{accuracy.found(aligner, indoor):.1f}")
+    print_row("Recall, FDDB", f"{dlib.fddb_recall(data):.1f}", f"{accuracy.fddb_recall(aligner, data):.1f}")
+    print_row("False faces a picture", f"{dlib.false_faces(data):.3f}", f"{accuracy.false_faces(aligner, data):.3f}")
+
+
+def speed_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
+    faces = faces_300w(data, "common")[:256]
+    pictures = [faces.read_picture(row).numpy() for row in range(len(faces))]
+    boxes, rectangles = list(faces.start_boxes()[:, None].numpy()), peer.rectangles(faces.start_boxes())
+    photos = [read_grey(path).numpy() for path in sorted((data / "imm").glob("*.jpg"))[::4]]
+
+    def dlib_faces() -> object:
+        return list(map(dlib.predictor, pictures, rectangles))
+
+    def dlib_photos() -> object:
+        return [dlib.align(photo, 0) for photo in photos]
+
+    contests = {
+        "Faces a second from boxes, 256 a call": (256, dlib_faces, lambda: aligner(pictures, boxes)),
+        "The same, one a call": (256, dlib_faces, lambda: list(map(aligner, pictures, boxes))),
+        "640x480 photos a second, 60 a call": (60, dlib_photos, lambda: aligner(photos, min_size=80)),
+        "The same, one photo a call": (60, dlib_photos, lambda: [aligner(photo, min_size=80) for photo in photos]),
+    }
+    with one_core():
+        for name, contest in contests.items():
+            theirs, ours = rates(*contest)
+            print_row(name, f"{theirs:,.0f}", f"{ours:,.0f} ({ours / theirs:.2f}x)")
+
+
+def resource_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
+    sizes = (path.stat().st_size / 1e6 for path in (peer.MODEL, WEIGHTS / "hybrid.safetensors"))
+    print_row("Default model with its detector", *(f"{size:.1f} MB" for size in sizes))
+    photos = sorted((data / "fddb" / "train").rglob("*.jpg"))
+    for count in (1, 500, 5000):
+        usage = resources.align_usage(photos, count, str(aligner.device))
+        print_row(f"`ftalign align`, photos: {count:,}", "", f"{usage.seconds:.1f} s in {usage.gigabytes:.2f} GB")
+
+
+def training_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
+    usage, trained = resources.training_usage(data / "300w" / "train", "hybrid", str(aligner.device))
+    error = accuracy.nme(accuracy.placer(trained), faces_300w(data, "common"))
+    print_row("Training, default config", "", f"{usage.seconds:.0f} s in {usage.gigabytes:.1f} GB, NME {error:.2f}")
+
+
+SECTIONS = {"accuracy": accuracy_rows, "speed": speed_rows, "resources": resource_rows, "training": training_rows}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("data", type=Path, help="the data folder; see docs/recipes.md")
+    parser.add_argument("--device", help="where ftalign runs; dlib always runs on the CPU")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    arguments = parser.parse_args()
+    aligner, dlib = ftalign.load(device=arguments.device), peer.Dlib()
+    print_header("", "dlib", f"ftalign on {aligner.device}")
+    for name in arguments.only:
+        SECTIONS[name](aligner, dlib, arguments.data)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""dlib with its 100 MB model, behind the interfaces that the benchmark measures."""
+
+from importlib.metadata import distribution
+from pathlib import Path
+
+import dlib
+import numpy as np
+import torch
+from torch import Tensor
+
+from ftalign import Dataset
+from ftalign.io.images import read_grey
+from train.data import pictures_without_faces
+from train.fddb import read_fddb, recall
+
+# Located by its metadata, because importing the package needs the retired pkg_resources.
+MODEL = Path(
+    str(
+        distribution("face_recognition_models").locate_file(
+            "face_recognition_models/models/shape_predictor_68_face_landmarks.dat"
+        )
+    )
+)
+
+
+def rectangles(boxes: Tensor) -> list:
+    return [dlib.rectangle(*box) for box in boxes.round().int().tolist()]
+
+
+def _points(shape: object) -> Tensor:
+    return torch.tensor([(point.x, point.y) for point in shape.parts()]).float()  # type: ignore[attr-defined]
+
+
+class Dlib:
+    def __init__(self) -> None:
+        self.predictor = dlib.shape_predictor(str(MODEL))
+        self.detector = dlib.get_frontal_face_detector()
+
+    def place(self, pictures: list[np.ndarray], boxes: Tensor) -> Tensor:
+        return torch.stack(list(map(_points, map(self.predictor, pictures, rectangles(boxes)))))
+
+    def align(self, picture: np.ndarray, upsampling: int) -> list:
+        """One upsampling finds faces from 40 pixels, and none from 80."""
+        return [self.predictor(picture, box) for box in self.detector(picture, upsampling)]
+
+    def found(self, data: Dataset) -> float:
+        limits = 0.08 * data.layout.normalising_distance(data.points)
+        hits = 0
+        for row, (truth, limit) in enumerate(zip(data.points, limits, strict=True)):
+            shapes = map(_points, self.align(data.read_picture(row).numpy(), 1))
+            hits += any((shape - truth).norm(dim=1).mean() <= limit for shape in shapes)
+        return 100 * hits / len(data)
+
+    def fddb_recall(self, data: Path) -> float:
+        photos, rows = read_fddb(data / "fddb" / "test"), []
+        for number, photo in enumerate(photos):
+            boxes, scores, _ = self.detector.run(read_grey(photo.path).numpy(), 1, -1)
+            rows += [(b.left(), b.top(), b.right(), b.bottom(), s, number) for b, s in zip(boxes, scores, strict=True)]
+        table = torch.tensor(rows)
+        return 100 * recall(photos, table[:, :4], table[:, 4], table[:, 5])
+
+    def false_faces(self, data: Path) -> float:
+        paths = pictures_without_faces(data, test=True)
+        return sum(len(self.detector(read_grey(path).numpy(), 1)) for path in paths) / len(paths)

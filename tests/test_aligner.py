@@ -1,0 +1,211 @@
+import multiprocessing
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from helpers import assert_same, gap
+
+import ftalign
+from ftalign import batching
+from ftalign.kernels import chunks
+
+BOX = [170.0, 160.0, 350.0, 335.0]
+
+
+def test_the_portraits_features_are_where_they_show(clean):
+    # Model-labelled positions, read off the picture: pupils, nose tip and chin.
+    points = clean.points[0]
+    found = [points[36:42].mean(0), points[42:48].mean(0), points[30], points[8]]
+    assert gap(found, [(222, 192), (303, 188), (266, 231), (266, 329)]) < 4
+    x1, y1, x2, y2 = clean.boxes[0]
+    assert x2 - x1 == pytest.approx(y2 - y1, abs=0.01)
+    assert abs(y1 - points[17:27, 1].min()) < 20
+    assert abs(y2 - points[8, 1]) < 20
+    assert min(clean.scores[0], clean.quality[0], clean.confidence.mean()) > 0.85
+
+
+@pytest.mark.parametrize("shape", [(480, 640), (1, 1), (2, 3000), (3000, 1), (30, 30)])
+def test_blank_and_tiny_pictures_give_empty_faces(aligner, shape):
+    faces = aligner(np.full(shape, 128, np.uint8))
+    assert (len(faces), faces.num_images, faces.points.shape) == (0, 1, (0, 68, 2))
+    assert faces.points.device == aligner.device
+
+
+def test_no_pictures_give_empty_faces(aligner):
+    for faces in (aligner([]), aligner([], boxes=[]), aligner.detect([]), aligner(torch.zeros(0, 3, 9, 9))):
+        assert (len(faces), faces.num_images, faces.per_image()) == (0, 0, [])
+
+
+@pytest.mark.parametrize(
+    "crop",
+    [(175, 160, 355, 335), (195, 0, 512, 600), (0, 0, 335, 600), (0, 165, 512, 600), (0, 0, 512, 310)],
+    ids=["tight", "left", "right", "top", "bottom"],
+)
+def test_faces_at_the_edge_are_found(aligner, portrait, clean, crop):
+    x1, y1, x2, y2 = crop
+    faces = aligner(portrait[y1:y2, x1:x2]).numpy()
+    assert gap(faces.points[:1, 27:] + (x1, y1), clean.points[:, 27:]) < 4
+
+
+def test_a_face_that_fills_twelve_megapixels_is_found(aligner, portrait, clean):
+    faces = aligner(cv2.resize(portrait[120:360, 172:352], (3000, 4000), interpolation=cv2.INTER_CUBIC)).numpy()
+    assert gap((faces.points[:1] + 0.5) * 0.06 - 0.5 + (172, 120), clean.points) < 3
+
+
+def test_a_crowd_is_found_and_sorted_by_score(aligner, portrait):
+    tile = cv2.resize(portrait[60:400, 110:410], None, fx=0.3, fy=0.3, interpolation=cv2.INTER_AREA)
+    faces = aligner([np.tile(tile, (5, 7, 1)), portrait]).numpy()
+    assert faces.image_index.tolist() == [0] * 35 + [1]
+    assert (np.diff(faces.scores[:35]) <= 0).all()
+
+
+def test_min_size_and_min_score_filter(aligner, astronaut):
+    everything = aligner.detect(astronaut, min_score=0)
+    assert len(everything) > len(aligner.detect(astronaut)) == int((everything.scores >= 0.5).sum()) == 1
+    assert len(aligner(astronaut, min_size=80)) == 1
+    assert len(aligner(astronaut, min_size=160)) == 0
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_rotations_find_turned_faces(aligner, portrait, clean, turns):
+    faces = aligner(np.rot90(portrait, turns), rotations=(0, 90, 180, -90)).numpy()
+    expected, (width, height) = clean.points, clean.image_sizes[0]
+    for _ in range(turns):
+        expected, width, height = (
+            np.stack([expected[..., 1], width - 1 - expected[..., 0]], -1),
+            height,
+            width,
+        )
+    assert gap(faces.points, expected) < 1.5
+    assert abs((faces.angles[0] - clean.angles[0] - 90 * turns + 180) % 360 - 180) < 4
+
+
+def test_roll_is_measured_with_and_without_boxes(aligner, portrait, clean):
+    rolled = cv2.warpAffine(portrait, cv2.getRotationMatrix2D((260, 245), 20, 1), (512, 600))
+    for faces in (aligner(rolled), aligner(rolled, boxes=BOX)):
+        assert faces.angles.item() - clean.angles[0] == pytest.approx(20, abs=5)
+
+
+def test_a_result_is_the_same_alone_and_in_any_batch(aligner, portrait, astronaut, monkeypatch):
+    images = [portrait, astronaut, np.zeros((1, 1), np.uint8), portrait[::-1, ::-1][::-1], portrait[50:, 31:]]
+    alone = [aligner(image) for image in images]
+    together = aligner(images).per_image()
+    monkeypatch.setattr(batching, "BATCH_PIXELS", {"cpu": 600_000, "cuda": 600_000})
+    monkeypatch.setattr(chunks, "CPU_ELEMENTS", 2000)
+    monkeypatch.setattr(chunks, "GPU_ELEMENTS", 2000)
+    for one, batched, chunked in zip(alone, together, aligner(images).per_image(), strict=True):
+        assert_same(one, batched)
+        assert_same(one, chunked)
+
+
+def test_a_batched_tensor_on_the_device_equals_a_list(aligner, portrait):
+    images = [portrait, portrait[:, ::-1], portrait // 2]
+    assert_same(aligner(torch.tensor(np.stack(images), device=aligner.device).permute(0, 3, 1, 2)), aligner(images))
+
+
+def test_detecting_and_then_aligning_gives_the_one_step_result(aligner, portrait, astronaut):
+    images = [astronaut, portrait[:50], portrait]
+    found = aligner.detect(images)
+    assert found.points.shape == (2, 0, 2)
+    assert_same(aligner(images, boxes=found), aligner(images))
+    assert_same(aligner(images, boxes=found.numpy()), aligner(images))
+
+
+def test_boxes_give_one_row_each_in_the_callers_order(aligner, portrait, astronaut, clean, monkeypatch):
+    monkeypatch.setattr(batching, "BATCH_PIXELS", {"cpu": 1, "cuda": 1})
+    boxes = torch.tensor([BOX, [-900, -900, -800, -800], [0, 0, 0.001, 0.001], [-9e5, 0, 9e5, 9e5], BOX])
+    index = [1, 0, 1, 0, 1]
+    faces = aligner([astronaut, portrait], boxes=boxes, image_index=index, min_score=1).to("cpu")
+    assert torch.equal(faces.boxes, boxes)
+    assert (faces.image_index.tolist(), faces.scores.tolist()) == (index, [1] * 5)
+    assert all(column.isfinite().all() for column in (faces.points, faces.quality, faces.confidence, faces.angles))
+    assert gap(faces.points[[0, 4]], clean.points.repeat(2, 0)) < 1
+    assert faces.quality[1:4].max() < 0.2
+
+
+@pytest.mark.parametrize("boxes", [BOX, [BOX], [[BOX]], np.array([BOX], int), torch.tensor([[BOX]]), [np.array([BOX])]])
+def test_forms_of_one_box(aligner, portrait, boxes):
+    assert aligner(portrait, boxes=boxes).boxes.tolist() == aligner([portrait], boxes=boxes).boxes.tolist() == [BOX]
+
+
+def test_pictures_may_have_no_boxes(aligner, portrait):
+    faces = aligner([portrait] * 3, boxes=[[], [BOX] * 4, np.zeros((0, 4))])
+    assert [len(part) for part in faces.per_image()] == [0, 4, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"boxes": [[BOX], [BOX, [0, 0, np.nan, 9]]]}, "box 1 of image 1 holds NaN"),
+        ({"boxes": [[[9, 0, 1, 9]], []]}, "box 0 of image 0 is inverted"),
+        ({"boxes": [[BOX]]}, "each of 2 images, got 1"),
+        ({"boxes": [[BOX], [[*BOX, 1]]]}, r"boxes\[1\].*\(1, 5\)"),
+        ({"boxes": np.array([BOX, BOX])}, "needs image_index"),
+        ({"boxes": [BOX], "image_index": [2]}, "from 0 to 1"),
+        ({"boxes": [BOX], "image_index": [0, 1]}, "each of 1 boxes"),
+        ({"image_index": [0]}, "no boxes"),
+        ({"min_size": 0}, "min_size"),
+        ({"min_score": 50}, "min_score"),
+        ({"rotations": (45,)}, "multiples of 90"),
+    ],
+)
+def test_bad_options_are_named(aligner, portrait, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        aligner([portrait, portrait], **options)
+
+
+def test_covered_points_lose_confidence(aligner, portrait, astronaut, clean):
+    covered = portrait.copy()
+    covered[245:360, 150:380] = astronaut[350:465, 100:330]
+    faces = aligner(covered, boxes=BOX).numpy()
+    assert faces.confidence[0, 48:].mean() < min(
+        clean.confidence[0, 48:].mean() - 0.05, faces.confidence[0, 36:48].mean()
+    )
+    assert faces.quality[0] < clean.quality[0]
+
+
+def test_the_callers_torch_settings_do_not_change_results(aligner, portrait, clean):
+    with torch.autocast(aligner.device.type):
+        assert_same(aligner(portrait), clean)
+    torch.set_default_dtype(torch.float64)
+    try:
+        faces = aligner(portrait)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_same(faces, clean)
+    assert faces.points.mul_(2).dtype == torch.float32
+
+
+def test_threads_share_an_aligner(aligner, portrait, clean):
+    with ThreadPoolExecutor(4) as pool:
+        for faces in pool.map(aligner, [portrait] * 8):
+            assert_same(faces, clean)
+
+
+def count_faces(job):
+    return len(job[0](job[1]))
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_pool_workers_use_an_aligner_that_has_already_run(portrait, start):
+    aligner = ftalign.load(device="cpu")
+    aligner([portrait] * 4)
+    with multiprocessing.get_context(start).Pool(1) as pool:
+        assert pool.map_async(count_faces, [(aligner, portrait)] * 2).get(120) == [1, 1]
+
+
+def test_data_loader_workers_use_an_aligner(portrait):
+    aligner = ftalign.load(device="cpu")
+    (faces,) = torch.utils.data.DataLoader([portrait] * 2, batch_size=2, num_workers=1, collate_fn=aligner, timeout=120)
+    assert_same(faces, pickle.loads(pickle.dumps(aligner))([portrait] * 2))
+
+
+def test_unknown_models_and_devices_are_named():
+    with pytest.raises(FileNotFoundError, match=r"hybird.*hybrid"):
+        ftalign.load("hybird")
+    for device in ("gpu", "cuda:99"):
+        with pytest.raises(ValueError, match=device):
+            ftalign.load(device=device)
