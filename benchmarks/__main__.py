@@ -1,6 +1,8 @@
 """Print the table of docs/benchmarks.md: ftalign beside dlib, in one run."""
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import ftalign
@@ -22,6 +24,10 @@ def accuracy_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None
         print_row(
             f"NME on common, {name}", *(f"{e:.2f} ({e / p - 1:+.1%})" for e, p in zip(errors, plain, strict=True))
         )
+    for name in ("parts", "hierarchy"):
+        place = accuracy.placer(ftalign.load(name, aligner.device))
+        figures = (f"{accuracy.nme(place, part):.2f}" for part in (common, indoor))
+        print_row(f"NME from boxes, `{name}`, common / indoor", "", " / ".join(figures))
     print_row("Found, indoor", f"{dlib.found(indoor):.1f}", f"{accuracy.found(aligner, indoor):.1f}")
     print_row("Recall, FDDB", f"{dlib.fddb_recall(data):.1f}", f"{accuracy.fddb_recall(aligner, data):.1f}")
     print_row("False faces a picture", f"{dlib.false_faces(data):.3f}", f"{accuracy.false_faces(aligner, data):.3f}")
@@ -39,12 +45,15 @@ def speed_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
     def dlib_photos() -> object:
         return [dlib.align(photo, 0) for photo in photos]
 
-    contests = {
+    contests: dict[str, tuple[int, Callable[[], object], Callable[[], object]]] = {
         "Faces a second from boxes, 256 a call": (256, dlib_faces, lambda: aligner(pictures, boxes)),
         "The same, one a call": (256, dlib_faces, lambda: list(map(aligner, pictures, boxes))),
         "640x480 photos a second, 60 a call": (60, dlib_photos, lambda: aligner(photos, min_size=80)),
         "The same, one photo a call": (60, dlib_photos, lambda: [aligner(photo, min_size=80) for photo in photos]),
     }
+    for name in ("parts", "hierarchy"):
+        other = partial(ftalign.load(name, aligner.device), pictures, boxes)
+        contests[f"Faces a second from boxes, `{name}`"] = (256, dlib_faces, other)
     with one_core():
         for name, contest in contests.items():
             theirs, ours = rates(*contest)

@@ -34,6 +34,11 @@ def moved(picture: np.ndarray, points: Tensor, box: Tensor, random: np.random.Ge
     return picture, points, box + shift
 
 
+def moved_in_x(share: float) -> Change:
+    direction = torch.tensor([1, 0, 1, 0])
+    return lambda picture, points, box, random: (picture, points, box + share * (box[2] - box[0]) * direction)
+
+
 def taller(picture: np.ndarray, points: Tensor, box: Tensor, random: np.random.Generator) -> tuple:
     """Other detectors take in the forehead."""
     return picture, points, box - 0.25 * (box[3] - box[1]) * torch.tensor([0, 1, 0, 0])

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from ftalign.metrics import Report, evaluate
     from ftalign.shapes.layout import Layout
     from ftalign.training.config import HybridConfig
+    from ftalign.training.hierarchy_config import HierarchyConfig
+    from ftalign.training.parts_config import PartsConfig
     from ftalign.training.train import train
 
 __version__ = "0.1.0.dev0"
@@ -21,9 +23,11 @@ __all__ = [
     "Aligner",
     "Dataset",
     "Faces",
+    "HierarchyConfig",
     "HybridConfig",
     "Layout",
     "ModelFileError",
+    "PartsConfig",
     "PictureError",
     "Report",
     "draw",
@@ -38,9 +42,11 @@ _HOMES = {
     "Aligner": "aligner",
     "Dataset": "dataset",
     "Faces": "faces",
+    "HierarchyConfig": "training.hierarchy_config",
     "HybridConfig": "training.config",
     "Layout": "shapes.layout",
     "ModelFileError": "io.model_file",
+    "PartsConfig": "training.parts_config",
     "PictureError": "io.images",
     "Report": "metrics",
     "draw": "drawing",

@@ -13,7 +13,10 @@ from ftalign.boxes import Seeds, read_seeds
 from ftalign.faces import COLUMNS, Faces
 from ftalign.io.model_file import read_model, write_model
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.models.hierarchy import LayerDetails
+from ftalign.models.hybrid import Hybrid
 from ftalign.models.model import Model
+from ftalign.models.parts import PartsDetails
 from ftalign.runtime import computing, pick_device
 from ftalign.shapes import similarity
 from ftalign.shapes.layout import Layout
@@ -109,6 +112,21 @@ class Aligner:
         with computing(self.device):
             return self._run(Pictures(images, bgr), Search(min_size, min_score, rotations), None, with_points=False)
 
+    def explain(
+        self, images: Any, boxes: Any = None, *, image_index: Any = None, bgr: bool = False, **search: Any
+    ) -> PartsDetails | list[LayerDetails]:
+        """The maps behind the call with the same arguments, a row for each of its faces. For a few pictures."""
+        landmarks, pictures = self.model.landmarks, Pictures(images, bgr)
+        if isinstance(landmarks, Hybrid):
+            raise ValueError("the hybrid model regresses its points without maps, so it has none to explain")
+        with computing(self.device):
+            boxes = self.detect(pictures.items, bgr=bgr, **search) if boxes is None else boxes
+            seeds = read_seeds(boxes, image_index, len(pictures), self.device)
+            if not len(seeds.boxes):
+                raise ValueError("there is no face to explain")
+            pyramid = build_pyramid([grey for batch in pictures.batches(self.device) for grey in batch], self.device)
+            return landmarks.explain(pyramid, seeds.image_index, seeds.frames())
+
     def stream(self, sources: Iterable[Any], batch_size: int | None = None, **options: Any) -> Iterator[Result]:
         """`(source, faces, error)` for each picture or `(picture, boxes)` pair, in order, in bounded memory.
 
@@ -152,8 +170,7 @@ class Aligner:
     def _align(self, pyramid: Pyramid, seeds: Seeds, with_points: bool) -> Faces:
         count, angles = len(seeds.boxes), seeds.angles
         if with_points:
-            starts = similarity.from_boxes(seeds.boxes, angles.nan_to_num(0))
-            points, quality, confidence = self.model(pyramid, seeds.image_index, starts)
+            points, quality, confidence = self.model(pyramid, seeds.image_index, seeds.frames())
             measured = similarity.roll_of(similarity.fit(self.model.landmarks.mean, points))
             angles = torch.where(angles.isnan(), measured, angles)
         else:

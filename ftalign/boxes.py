@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ftalign.faces import Faces
+from ftalign.shapes import similarity
 
 # float32 resolves whole pixels up to about here.
 MAX_COORDINATE = 1e7
@@ -47,6 +48,10 @@ class Seeds(NamedTuple):
     boxes: Tensor
     scores: Tensor
     angles: Tensor
+
+    def frames(self) -> Tensor:
+        """(N, 2, 3) starting poses, upright where the roll is unknown."""
+        return similarity.from_boxes(self.boxes, self.angles.nan_to_num(0))
 
 
 def join_seeds(per_image: Sequence[Seeds]) -> Seeds:

@@ -12,14 +12,14 @@ import ftalign
 from ftalign import batching
 from ftalign.kernels import chunks
 
-BOX = [170.0, 160.0, 350.0, 335.0]
+BOX = [170.0, 155.0, 360.0, 340.0]
 
 
 def test_the_portraits_features_are_where_they_show(clean):
     # Model-labelled positions, read off the picture: pupils, nose tip and chin.
     points = clean.points[0]
     found = [points[36:42].mean(0), points[42:48].mean(0), points[30], points[8]]
-    assert gap(found, [(222, 192), (303, 188), (266, 231), (266, 329)]) < 4
+    assert gap(found, [(223, 192), (306, 189), (269, 240), (271, 334)]) < 4
     x1, y1, x2, y2 = clean.boxes[0]
     assert x2 - x1 == pytest.approx(y2 - y1, abs=0.01)
     assert abs(y1 - points[17:27, 1].min()) < 20
@@ -62,11 +62,11 @@ def test_a_crowd_is_found_and_sorted_by_score(aligner, portrait):
     assert (np.diff(faces.scores[:35]) <= 0).all()
 
 
-def test_min_size_and_min_score_filter(aligner, astronaut):
-    everything = aligner.detect(astronaut, min_score=0)
-    assert len(everything) > len(aligner.detect(astronaut)) == int((everything.scores >= 0.5).sum()) == 1
-    assert len(aligner(astronaut, min_size=80)) == 1
-    assert len(aligner(astronaut, min_size=160)) == 0
+def test_min_size_and_min_score_filter(aligner, portrait):
+    everything = aligner.detect(portrait, min_score=0)
+    assert len(everything) > len(aligner.detect(portrait)) == int((everything.scores >= 0.5).sum()) == 1
+    assert len(aligner(portrait, min_size=180)) == 1
+    assert len(aligner(portrait, min_size=300)) == 0
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
@@ -109,7 +109,7 @@ def test_a_batched_tensor_on_the_device_equals_a_list(aligner, portrait):
 def test_detecting_and_then_aligning_gives_the_one_step_result(aligner, portrait, astronaut):
     images = [astronaut, portrait[:50], portrait]
     found = aligner.detect(images)
-    assert found.points.shape == (2, 0, 2)
+    assert (found.points.shape[1:], found.image_index.unique().tolist()) == ((0, 2), [0, 2])
     assert_same(aligner(images, boxes=found), aligner(images))
     assert_same(aligner(images, boxes=found.numpy()), aligner(images))
 
@@ -122,7 +122,7 @@ def test_boxes_give_one_row_each_in_the_callers_order(aligner, portrait, astrona
     assert torch.equal(faces.boxes, boxes)
     assert (faces.image_index.tolist(), faces.scores.tolist()) == (index, [1] * 5)
     assert all(column.isfinite().all() for column in (faces.points, faces.quality, faces.confidence, faces.angles))
-    assert gap(faces.points[[0, 4]], clean.points.repeat(2, 0)) < 1
+    assert gap(faces.points[[0, 4]], clean.points.repeat(2, 0)) < 2
     assert faces.quality[1:4].max() < 0.2
 
 

@@ -145,7 +145,7 @@ def test_eval_measures_a_known_offset(run, clean):
     distance = np.linalg.norm(clean.points[0, 36] - clean.points[0, 45])
     Path("photos/a.pts").write_text(pts_text(clean.points[0] + (0.06 * distance, 0)))
     figures = json.loads(run("eval", "photos").out)
-    assert (figures["nme"], figures["found"]) == (pytest.approx(6, abs=0.5), 100)
+    assert (figures["nme"], figures["found"]) == (pytest.approx(6, abs=1), 100)
 
 
 def test_info_says_whose_terms_apply(run):

@@ -74,7 +74,7 @@ def evaluate_haar(channels, features, top, left, dtype=torch.int32):
     integral = integral_image(channels, dtype)
     corners, weights = haar_corners(features.to(channels.device))
     origin = torch.tensor([top * integral.shape[-1] + left], dtype=torch.int32, device=channels.device)
-    return haar_features(integral, origin, corner_offsets(corners, integral), weights.to(dtype))[:, 0].cpu()
+    return haar_features(integral.view(-1), origin, corner_offsets(corners, integral), weights.to(dtype))[:, 0].cpu()
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_deep_files(aligner, portrait, clean, tmp_path, suffix, white):
 
 
 def test_twelve_bits_in_a_sixteen_bit_colour_file(aligner, portrait, clean, tmp_path):
-    cv2.imwrite(str(tmp_path / "a.png"), portrait[..., ::-1].astype(np.uint16) * 16)
+    cv2.imwrite(str(tmp_path / "a.png"), (portrait[..., ::-1] * (4095 / 255)).round().astype(np.uint16))
     assert gap(aligner(tmp_path / "a.png").points, clean.points) < 0.2
 
 

@@ -17,14 +17,14 @@ def test_bad_inputs_are_reported_in_place(aligner, portrait, astronaut, tmp_path
         None,
         astronaut,
     ]
-    results = list(aligner.stream(iter(sources), batch_size, min_size=60))
+    results = list(aligner.stream(iter(sources), batch_size, min_size=80))
     assert all(result.source is source for result, source in zip(results, sources, strict=True))
     assert [len(result.faces) for result in results] == [1, 0, 1, 0, 0, 1]
     assert [number for number, result in enumerate(results) if result.error is None] == [0, 2, 5]
     assert "gone.jpg" in str(results[1].error)
     assert str(results[3].error).startswith("sources[3]: box 0 of image 0 is inverted")
     assert_same(results[2].faces, aligner(portrait, boxes=BOX))
-    assert_same(results[5].faces, aligner(astronaut, min_size=60))
+    assert_same(results[5].faces, aligner(astronaut, min_size=80))
 
 
 def test_an_endless_source_that_refills_one_buffer_is_read_a_batch_ahead(aligner, portrait):

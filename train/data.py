@@ -20,11 +20,10 @@ def pictures_without_faces(data: Path, test: bool) -> list[Path]:
     return [file for number, file in enumerate(files, 1) if (number % 5 == 0) == test]
 
 
-def recipe_arguments(description: str | None, config: str) -> argparse.ArgumentParser:
+def recipe_arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the data folder; see docs/recipes.md")
     parser.add_argument("--output", "-o", type=Path, required=True)
-    parser.add_argument("--config", type=Path, default=CONFIGS / config)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device")
     return parser

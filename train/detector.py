@@ -1,5 +1,7 @@
 """Rebuild the face detector that the shipped models carry."""
 
+from pathlib import Path
+
 import torch
 
 import ftalign
@@ -10,7 +12,7 @@ from ftalign.shapes import similarity
 from ftalign.training.config import DetectorConfig
 from ftalign.training.detector import fit_detector
 from ftalign.training.scenes import Scene
-from train.data import pictures_without_faces, recipe_arguments
+from train.data import CONFIGS, pictures_without_faces, recipe_arguments
 from train.fddb import read_fddb
 
 # A face's square within its FDDB ellipse: the median over fits of a landmark model to the training folds.
@@ -18,7 +20,9 @@ FACE_IN_HEAD = similarity.from_pose(torch.tensor([0.0, 0.2]), torch.tensor(0.77)
 
 
 def main() -> None:
-    arguments = recipe_arguments(__doc__, "detector.toml").parse_args()
+    parser = recipe_arguments(__doc__)
+    parser.add_argument("--config", type=Path, default=CONFIGS / "detector.toml")
+    arguments = parser.parse_args()
     config = DetectorConfig.read(arguments.config).model_copy(update={"seed": arguments.seed})
     device = pick_device(arguments.device)
     photos = [

@@ -1,21 +1,33 @@
-"""Rebuild the default model."""
+"""Rebuild a shipped landmark model from 300-W."""
 
 from pathlib import Path
 
 import ftalign
 from ftalign.io.model_file import read_model
 from ftalign.models.detector import Detector
-from train.data import recipe_arguments
+from ftalign.training.train import METHODS
+from train.data import CONFIGS, faces_300w, recipe_arguments
 
 
 def main() -> None:
-    parser = recipe_arguments(__doc__, "hybrid.toml")
+    parser = recipe_arguments(__doc__)
+    parser.add_argument("--method", choices=METHODS, default="hybrid")
+    parser.add_argument("--config", type=Path, help="by default configs/METHOD.toml")
     parser.add_argument("--detector", type=Path, help="the output of train.detector; by default the shipped one")
     arguments = parser.parse_args()
-    config = ftalign.HybridConfig.read(arguments.config).model_copy(update={"seed": arguments.seed})
-    detector = read_model(arguments.detector, Detector) if arguments.detector else None
-    data = ftalign.read_dataset(arguments.data / "300w" / "train")
-    ftalign.train(data, config=config, device=arguments.device, detector=detector).save(arguments.output)
+    config = METHODS[arguments.method].config.read(arguments.config or CONFIGS / f"{arguments.method}.toml")
+    data = faces_300w(arguments.data, "train")
+    if arguments.method == "hybrid":
+        # It bears any box, so it keeps the detector's. The others need the size of the boxes that people bring.
+        data.boxes = None
+    model = ftalign.train(
+        data,
+        arguments.method,
+        config.model_copy(update={"seed": arguments.seed}),
+        arguments.device,
+        detector=read_model(arguments.detector, Detector) if arguments.detector else None,
+    )
+    model.save(arguments.output)
 
 
 if __name__ == "__main__":

@@ -8,26 +8,29 @@ import numpy as np
 
 from ftalign.boxes import as_boxes, check_boxes
 from ftalign.dataset import Dataset
+from ftalign.io.asf import read_asf
 from ftalign.io.box_table import read_box_table
 from ftalign.io.folders import is_picture_name, visible_files
+from ftalign.io.images import read_grey
 from ftalign.io.pts import read_pts
 from ftalign.shapes.layout import Layout
 
 PROBLEMS_SHOWN = 20
+READERS = {".pts": read_pts, ".asf": read_asf}
 
 
 def read_dataset(
     path: str | PathLike[str], boxes: str | PathLike[str] | None = None, layout: Layout | None = None
 ) -> Dataset:
-    """Every `.pts` file below a folder, each with the picture of the same name beside it.
+    """Every `.pts` or `.asf` file below a folder, each with the picture of the same name beside it.
 
     `boxes` is a CSV file (image, x1, y1, x2, y2) with one row for each of those pictures.
     """
     folder = Path(path)
     files = list(visible_files(folder))
-    labels = [file for file in files if file.suffix.lower() == ".pts"]
+    labels = [file for file in files if file.suffix.lower() in READERS]
     if not labels:
-        raise ValueError(f"{folder}: holds no .pts files")
+        raise ValueError(f"{folder}: holds no .pts or .asf files")
     pictures = defaultdict(list)
     for file in filter(is_picture_name, files):
         pictures[file.parent, file.stem.casefold()].append(file)
@@ -40,7 +43,9 @@ def read_dataset(
             problems.append(f"{label}: expected one picture of the same name, found {[m.name for m in matches]}")
         images += matches
         try:
-            shapes[label] = read_pts(label)
+            shapes[label] = READERS[label.suffix.lower()](label)
+            if label.suffix.lower() == ".asf" and matches:
+                shapes[label] *= read_grey(matches[0]).shape[::-1]
         except ValueError as error:
             problems.append(str(error))
     for usual, _ in Counter(map(len, shapes.values())).most_common(1):

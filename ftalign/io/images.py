@@ -113,11 +113,10 @@ def _decode_deep_colour(name: str, mode: str) -> np.ndarray:
     """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture 16 levels."""
     import cv2
 
-    flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if mode == "L" else cv2.IMREAD_COLOR)
-    pixels = cv2.imdecode(np.fromfile(name, np.uint8), flags)
+    pixels = cv2.imdecode(np.fromfile(name, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
     if pixels is None:
         raise ValueError("its 16-bit colour cannot be decoded")
-    return pixels if mode == "L" else pixels[..., ::-1]
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY if mode == "L" else cv2.COLOR_BGR2RGB)
 
 
 def _from_array(array: np.ndarray, name: str) -> Tensor:

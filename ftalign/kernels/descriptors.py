@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def grid_offsets(side: int, spacing: float) -> Tensor:
-    """(side * side, 2) offsets of a square grid centred on zero."""
-    ticks = (torch.arange(side) - (side - 1) / 2) * spacing
-    return torch.cartesian_prod(ticks, ticks).flip(1)
+def grid_offsets(side: int, spacing: float, device: torch.device | None = None) -> Tensor:
+    """(side * side, 2) x and y of a square grid centred on zero, row by row."""
+    ticks = torch.arange((1 - side) / 2, side / 2, dtype=torch.float32, device=device) * spacing
+    return torch.stack(torch.meshgrid(ticks, ticks, indexing="xy"), 2).flatten(0, 1)
 
 
 def point_descriptors(maps: Tensor, points: Tensor, offsets: Tensor, floor: float) -> Tensor:

@@ -29,11 +29,11 @@ def list_haar(channels: int, height: int, width: int, kinds: Sequence[tuple[int,
 def haar_corners(features: Tensor) -> tuple[Tensor, Tensor]:
     """The integral image reads of (F, 7) features: (P, F, 3) channel, y and x, and their (P, F) weights.
 
-    Features that need fewer than P reads are padded with weights of zero.
+    P is at least 6, so that sets of `EDGES` can be joined. Spare reads have a weight of zero.
     """
     channel, top, left, height, width, down, across = features.unbind(1)
     reads = (down + 1) * (across + 1)
-    read = torch.arange(int(reads.max()), device=features.device)[:, None]
+    read = torch.arange(max(6, int(reads.max())), device=features.device)[:, None]
     row, column = (read // (across + 1)).minimum(down), read % (across + 1)
 
     def edge_weight(edge: Tensor, rectangles: Tensor) -> Tensor:
@@ -50,20 +50,22 @@ def corner_offsets(corners: Tensor, integral: Tensor) -> Tensor:
 
 
 def haar_features(integral: Tensor, origins: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
-    """(F, N) values for windows whose top left corners lie at the (N,) flat positions `origins`.
+    """(F, N) values for windows whose top left corners lie at the (N,) positions `origins` of a flat integral.
 
     `offsets` and `weights` are (P, F). The result has the integral's type, and is exact if it fits that type.
+    An integral of shape (T, B) holds B pictures side by side, and gives (F, N, B) for little more than a copy.
     """
     index = offsets[..., None] + origins
-    reads = integral.view(-1).index_select(0, index.view(-1)).view_as(index)
-    return reads.mul_(weights[..., None]).sum(0, dtype=integral.dtype)
+    reads = integral.index_select(0, index.view(-1)).view(*offsets.shape, -1)
+    values = reads.mul_(weights[..., None]).sum(0, dtype=integral.dtype)
+    return values.view(offsets.shape[1], origins.shape[0], *integral.shape[1:])
 
 
 def quantise(values: Tensor, low: Tensor, scale: Tensor, bins: int) -> Tensor:
-    """(F, N) values to int32 bins, which start at `low` (F,) and are 1 / `scale` (F,) wide."""
-    return values.float().sub_(low[:, None]).mul_(scale[:, None]).clamp_(0, bins - 1).int()
+    """(..., F, N) values to int32 bins, which start at `low` (..., F) and are 1 / `scale` (..., F) wide."""
+    return values.float().sub_(low[..., None]).mul_(scale[..., None]).clamp_(0, bins - 1).int()
 
 
 def look_up(tables: Tensor, bins: Tensor) -> Tensor:
-    """The (N,) sums of the (F, bins) tables' entries at (F, N) bins: equation 1 of the hierarchy paper."""
-    return tables.gather(1, bins.long()).sum(0)
+    """Equation 1 of the hierarchy paper: the (..., N) sums of (..., F, bins) tables' entries at (..., F, N) bins."""
+    return tables.gather(-1, bins.long()).sum(-2)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ftalign.models.hybrid import Fit
+from ftalign.models.fit import Fit
 from ftalign.models.module import BufferModule
 
 # In box widths: smaller moves all mean that the fit has settled.

@@ -31,7 +31,7 @@ class HaarClassifier(BufferModule):
         offsets = corner_offsets(self.corners, integral)
 
         def votes(chunk: Tensor) -> Tensor:
-            values = haar_features(integral, chunk, offsets, self.weights)
+            values = haar_features(integral.view(-1), chunk, offsets, self.weights)
             return look_up(self.tables, quantise(values, self.low, self.scale, self.tables.shape[1]))
 
         return map_chunks(votes, rows_per_chunk(integral.device, len(self.tables) * 2), origins)

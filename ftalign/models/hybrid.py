@@ -1,23 +1,17 @@
 """Coarse-to-fine layers, each refined by ridge regression on gradient histograms."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.descriptors import point_descriptors
-from ftalign.kernels.orientation import orientation_channels, root_
+from ftalign.kernels.orientation import root_
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.kernels.warp import warp
+from ftalign.models.fit import Fit, histograms, recentre
 from ftalign.models.module import BufferModule
-from ftalign.shapes import similarity
-from ftalign.shapes.distribution import normalise
 
 BINS = 8
-# Sizes the chunks of faces that go through a whole model together: 256 on a CPU.
-FACE_ELEMENTS = 1024
 # In square roots of summed gradients: about the length of a descriptor of a flat, clean region.
 DESCRIPTOR_FLOOR = 1.0
 
@@ -33,18 +27,14 @@ class View(BufferModule):
     cell: int
     radius: float
 
+    def resolution(self) -> float:
+        """Pixels in a box width."""
+        return self.cells * self.cell / (2 * self.radius)
+
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
         """(N,) pictures and (N, 2, 3) frames to (N, BINS, cells, cells) maps."""
-        size = self.cells * self.cell + 2
-        pixel = 2 * self.radius / (size - 2)
-        transforms = torch.cat([poses[..., :2] * pixel, poses[..., 2:]], 2)
-
-        def histograms(index: Tensor, chunk: Tensor) -> Tensor:
-            # Square roots even out shadow and light, then strong and weak edges.
-            patches = root_(warp(pyramid, index, chunk, size, size))
-            return root_(orientation_channels(patches, BINS, self.cell))
-
-        return map_chunks(histograms, rows_per_chunk(poses.device, size * size), image_index, transforms)
+        # Square roots even out strong and weak edges.
+        return root_(histograms(pyramid, image_index, poses, 2 * self.radius, self.cells, self.cell, BINS))
 
 
 @dataclass(eq=False, repr=False)
@@ -108,35 +98,16 @@ class Layer(BufferModule):
     stages: list[Stage]
 
 
-class Fit(NamedTuple):
-    """`shapes` (N, K, 2) lie in the frames `poses` (N, 2, 3), whose last view gave `maps`.
-
-    The last stage read `descriptors` (N, C, P) and moved the points by `step` (N, K, 2).
-    """
-
-    poses: Tensor
-    shapes: Tensor
-    maps: Tensor
-    descriptors: Tensor
-    step: Tensor
-
-    def points(self) -> Tensor:
-        """(N, K, 2) in the pictures."""
-        return similarity.apply(self.poses, self.shapes)
-
-
-def recentre(poses: Tensor, shapes: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-    """Move the frames onto the shapes, leaving the points where they are in the pictures."""
-    correction, shapes = normalise(shapes, mean)
-    return similarity.compose(poses, correction), shapes
-
-
 @dataclass(eq=False, repr=False)
 class Hybrid(BufferModule):
     """`mean` (K, 2) is the starting shape in a box's frame."""
 
     mean: Tensor
     layers: list[Layer]
+
+    def resolution(self) -> float:
+        """The width in pixels of a box in the sharpest view."""
+        return max(layer.view.resolution() for layer in self.layers)
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Fit:
         """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box frames."""

@@ -9,17 +9,22 @@ from ftalign.kernels.chunks import rows_per_chunk
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.assessor import Assessor
 from ftalign.models.detector import Detector
-from ftalign.models.hybrid import FACE_ELEMENTS, Hybrid
+from ftalign.models.fit import FACE_ELEMENTS
+from ftalign.models.hierarchy import Hierarchy
+from ftalign.models.hybrid import Hybrid
 from ftalign.models.module import BufferModule
+from ftalign.models.parts import Parts
 from ftalign.models.provenance import Provenance
 from ftalign.shapes.layout import Layout
+
+Landmarks = Hybrid | Parts | Hierarchy
 
 
 @dataclass(eq=False, repr=False)
 class Model(BufferModule):
     method: str
     layout: Layout
-    landmarks: Hybrid
+    landmarks: Landmarks
     assessor: Assessor
     detector: Detector | None
     provenance: Provenance

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.hybrid import FACE_ELEMENTS, Fit, Hybrid, Probe, recentre
+from ftalign.models.fit import FACE_ELEMENTS, Fit, recentre
+from ftalign.models.hybrid import Hybrid, Probe
 from ftalign.models.module import BufferModule
+from ftalign.shapes import similarity
 
 # The mean shape touches its square, so open mouths and turned heads need a little more room.
 BOX_MARGIN = 1.07
@@ -23,7 +25,7 @@ def evidence(probe: Probe, fit: Fit, mean: Tensor) -> Tensor:
 def refine(fit: Fit, mean: Tensor) -> Tensor:
     """The (N, 2, 3) poses of the faces' boxes."""
     poses, _ = recentre(fit.poses, fit.shapes, mean)
-    return torch.cat([poses[..., :2] * BOX_MARGIN, poses[..., 2:]], 2)
+    return similarity.scaled(poses, BOX_MARGIN)
 
 
 @dataclass(eq=False, repr=False)

@@ -24,6 +24,29 @@ def from_boxes(boxes: Tensor, roll: Tensor) -> Tensor:
     return from_pose((corner + opposite) / 2, (opposite - corner).prod(1).sqrt(), roll)
 
 
+def from_grid(transforms: Tensor, size: int, step: float) -> Tensor:
+    """Map the x and y of a `size` x `size` grid, `step` apart and centred on each frame's origin."""
+    linear = transforms[..., :2] * step
+    return torch.cat([linear, transforms[..., 2:] - linear.sum(-1, keepdim=True) * ((size - 1) / 2)], -1)
+
+
+def scaled(transforms: Tensor, factor: float) -> Tensor:
+    """The same frames, `factor` times as large about their origins."""
+    return torch.cat([transforms[..., :2] * factor, transforms[..., 2:]], -1)
+
+
+def moved_to(transforms: Tensor, points: Tensor) -> Tensor:
+    """(N, P, 2, 3): copies of (N, 2, 3) frames with their origins on (N, P, 2) points of those frames."""
+    linear = transforms[:, None, :, :2].expand(-1, points.shape[1], -1, -1)
+    return torch.cat([linear, apply(transforms, points)[..., None]], 3)
+
+
+def upright(transforms: Tensor) -> Tensor:
+    """The same frames without their roll."""
+    sizes = scale_of(transforms)
+    return from_pose(transforms[..., 2], sizes, torch.zeros_like(sizes))
+
+
 def to_boxes(transforms: Tensor) -> Tensor:
     """(N, 4) upright squares with the centre and size of the transformed unit square."""
     centre, half = transforms[..., 2], scale_of(transforms)[:, None] / 2

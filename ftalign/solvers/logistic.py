@@ -25,5 +25,5 @@ def fit_logistic(features: Tensor, labels: Tensor, penalty: float, steps: int = 
             # The floor damps steps where the loss is flat, and does not move the optimum.
             curvature = (probability * (1 - probability)).clamp_min(1e-3)
             equations.accumulate(rows, (logit + (target - probability) / curvature)[:, None], curvature)
-        weights, bias = (part[..., 0] for part in equations.solve(penalty / equations.gram[-1, -1]))
+        weights, bias = (part[..., 0] for part in equations.solve(penalty / equations.count()))
     return torch.cat([weights, bias[None]])

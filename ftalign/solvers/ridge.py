@@ -27,6 +27,10 @@ class NormalEquations:
             torch.zeros(features + 1, targets, device=device),
         )
 
+    @classmethod
+    def of(cls, features: Tensor, targets: Tensor) -> Self:
+        return cls.empty(features.shape[1], targets.shape[1], features.device).accumulate(features, targets)
+
     def accumulate(self, features: Tensor, targets: Tensor, weights: Tensor | None = None) -> Self:
         """Add (N, D) features, best roughly centred, with (N, T) targets and (N,) weights."""
         rows = F.pad(features.float(), (0, 1), value=1.0)
@@ -48,24 +52,33 @@ class NormalEquations:
     def __sub__(self, other: Self) -> Self:
         return type(self)(self.gram - other.gram, self.moment - other.moment)
 
+    def count(self) -> Tensor:
+        """The summed weights."""
+        return self.gram[-1, -1]
+
     def mean(self) -> Tensor:
         """(D,) weighted mean of the features."""
-        return self.gram[-1, :-1] / self.gram[-1, -1]
+        return self.gram[-1, :-1] / self.count()
 
     def covariance(self) -> Tensor:
         """(D, D) weighted covariance of the features."""
         mean = self.mean()
-        return (self.gram[:-1, :-1] / self.gram[-1, -1]).addr_(mean, mean, alpha=-1)
+        return (self.gram[:-1, :-1] / self.count()).addr_(mean, mean, alpha=-1)
 
     def solve(self, penalty: float | Tensor) -> tuple[Tensor, Tensor]:
         """Weights (D, T) and bias (T,) that minimise the mean squared error plus `penalty` |weights|^2.
 
         `penalty` is one number or one a feature. The bias is free.
         """
-        total, mean = self.gram[-1, -1], self.mean()
-        target_mean = self.moment[-1] / total
         system = self.covariance()
         system.diagonal().add_(penalty)
-        cross = self.moment[:-1] / total - mean[:, None] * target_mean
-        weights = torch.cholesky_solve(cross, torch.linalg.cholesky(system))
-        return weights, target_mean - mean @ weights
+        weights = torch.cholesky_solve(self.cross_covariance(), torch.linalg.cholesky(system))
+        return weights, self.bias_for(weights)
+
+    def cross_covariance(self) -> Tensor:
+        """(D, T) weighted covariance of features with targets."""
+        return (self.moment[:-1] - self.mean()[:, None] * self.moment[-1]) / self.count()
+
+    def bias_for(self, weights: Tensor) -> Tensor:
+        """The (T,) bias that is best for any (D, T) weights."""
+        return self.moment[-1] / self.count() - self.mean() @ weights

@@ -6,21 +6,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ftalign.kernels.chunks import map_chunks, rows_per_chunk
-from ftalign.kernels.haar import EDGES, corner_offsets, haar_corners, haar_features, list_haar, quantise
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.cascade import Cascade, HaarClassifier, channel_integral
-from ftalign.models.scanner import CHANNELS, Scanner, Sheet
-from ftalign.solvers.boosting import boost
+from ftalign.models.cascade import Cascade, HaarClassifier
+from ftalign.models.scanner import Scanner, Sheet
+from ftalign.training.classifiers import fit_haar_classifiers, window_integrals
 from ftalign.training.config import DetectorConfig
 from ftalign.training.random import Random
 from ftalign.training.scenes import Scene, altered_scenes, collect, mining_scenes
 
-BINS = 24
 # Windows that overlap a face by more are not negatives: the verifier can still find the face from them.
 CLEAR_OF_FACES = 0.25
-# Weak learners chosen from one random pool of features.
-ROUNDS_PER_POOL = 32
 # Negatives kept from boosting, to set a stage's threshold on.
 HELD_OUT = 0.08
 
@@ -44,7 +39,7 @@ def fit_cascade(
         windows = torch.cat([faces, others[~held_out]])
         labels = torch.arange(len(windows), device=random.device) < len(faces)
         scores = torch.cat([positive_scores, other_scores[~held_out]])
-        stage = fit_haar_classifier(windows, labels, scores, settings.learners, config, random)
+        (stage,) = fit_haar_classifiers(windows[None], labels[None], scores[None], settings.learners, config, random)
 
         # The threshold fixes the share of background that passes, and with it the detector's speed.
         threshold = (other_scores[held_out] + _votes(stage, others[held_out])).quantile(1 - settings.pass_rate)
@@ -58,46 +53,8 @@ def fit_cascade(
     return Cascade(stages)
 
 
-def fit_haar_classifier(
-    windows: Tensor, labels: Tensor, scores: Tensor, rounds: int, config: DetectorConfig, random: Random
-) -> HaarClassifier:
-    """Boost on (N, C, h, w) uint8 windows with (N,) labels, continuing from their (N,) scores."""
-    integral, origins = _integrals(windows)
-    every_feature = list_haar(CHANNELS, windows.shape[2], windows.shape[3], EDGES).to(random.device)
-    labels, scores, learners = labels[None], scores[None], []
-    for done in range(0, rounds, ROUNDS_PER_POOL):
-        pool = every_feature[random.permutation(len(every_feature))[: config.features]]
-        binned, low, scale = _binned_features(integral, origins, pool, random)
-        chosen, tables, scores = boost(
-            binned[None], labels, scores, min(ROUNDS_PER_POOL, rounds - done), BINS, config.shrinkage, 1e-3
-        )
-        learners.append((pool[chosen[0]], low[chosen[0]], scale[chosen[0]], tables[0]))
-    features, low, scale, tables = (torch.cat(column) for column in zip(*learners, strict=True))
-    corners, weights = haar_corners(features)
-    return HaarClassifier(corners.int(), weights.short(), low, scale, tables, 0.0)
-
-
-def _binned_features(integral: Tensor, origins: Tensor, pool: Tensor, random: Random) -> tuple[Tensor, Tensor, Tensor]:
-    """(N, F) uint8 bins that span each feature's usual values, and the bins' (F,) start and scale."""
-    corners, weights = haar_corners(pool)
-    offsets, weights = corner_offsets(corners, integral), weights.short()
-    typical = haar_features(integral, origins[random.integers(len(origins), 512)], offsets, weights).sort(1).values
-    low = typical[:, 2].float()
-    scale = BINS / (typical[:, -3] - low).clamp_min(1)
-
-    def binned(chunk: Tensor) -> Tensor:
-        return quantise(haar_features(integral, chunk, offsets, weights), low, scale, BINS).byte().T
-
-    return map_chunks(binned, rows_per_chunk(origins.device, len(pool) // 2), origins), low, scale
-
-
-def _integrals(windows: Tensor) -> tuple[Tensor, Tensor]:
-    integral = channel_integral(windows)
-    return integral, torch.arange(len(windows), dtype=torch.int32, device=windows.device) * integral[0].numel()
-
-
 def _votes(stage: HaarClassifier, windows: Tensor) -> Tensor:
-    return stage(*_integrals(windows))
+    return stage(*window_integrals(windows))
 
 
 def _cut(sheet: Sheet, chosen: Tensor, size: int) -> Tensor:

@@ -112,15 +112,24 @@ class TrainingConfig(Settings):
 
     seed: int = 0
     validation: OpenShare = 0.1  # The share of groups kept back to calibrate on.
+    samples: PositiveInt = 12000  # About this many altered copies are made, and at least two of each object.
+    points: list[int] | None = None  # The data's points to use, in this order; by default all.
     detector: Literal["auto", "shipped", "none"] = "auto"
     fit_tolerance: PositiveFloat | None = None  # Shares of the normalising distance;
     point_tolerance: PositiveFloat | None = None  # by default, multiples of the validation error.
     data: str = "your own data"
     terms: str = "those of that data; ftalign adds none"
 
+    def steps(self) -> int:
+        """How many times training reports progress."""
+        return 1
+
 
 class HybridConfig(TrainingConfig, LayersConfig):
     """Settings of `train(method="hybrid")`."""
+
+    def steps(self) -> int:
+        return sum(len(layer.stages) for layer in self.layers)
 
 
 class CascadeStage(Settings):
@@ -133,7 +142,14 @@ class JudgeConfig(ProbeConfig):
     penalty: PositiveFloat = 0.01  # For each candidate, on standardised evidence.
 
 
-class DetectorConfig(Settings):
+class BoostingConfig(Settings):
+    features: PositiveInt = 4000  # In each random pool.
+    shrinkage: Share = 0.7
+    sample: PositiveInt = 4096  # Windows that rank a pool's features in each round,
+    shortlist: PositiveInt = 32  # and the best features, which are then tried on all windows.
+
+
+class DetectorConfig(BoostingConfig):
     seed: int = 0
     validation: OpenShare = 0.15  # The share of fully labelled photos kept back to calibrate on.
     cell: PositiveInt = 4  # Pixels.
@@ -146,8 +162,6 @@ class DetectorConfig(Settings):
     positives: PositiveInt = 40000
     negatives: PositiveInt = 40000  # Mined afresh for each stage.
     negatives_per_picture: PositiveInt = 40
-    features: PositiveInt = 4000  # In each random pool.
-    shrinkage: Share = 0.7
     stages: Annotated[list[CascadeStage], Field(min_length=1)]
     verifier: LayersConfig
     judge: JudgeConfig = JudgeConfig()

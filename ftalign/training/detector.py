@@ -18,9 +18,9 @@ from ftalign.shapes import similarity
 from ftalign.solvers.logistic import fit_logistic
 from ftalign.training.cascade import fit_cascade
 from ftalign.training.config import DetectorConfig
-from ftalign.training.hybrid import finest_box, fit_hybrid, make_probe
+from ftalign.training.hybrid import fit_hybrid, make_probe
 from ftalign.training.random import Random
-from ftalign.training.samples import make_samples, starting_shape
+from ftalign.training.samples import starting_shape
 from ftalign.training.scenes import Scene, altered_scenes, collect, mining_scenes
 
 # A refined box has found a face above the first overlap, and missed it below the second.
@@ -64,9 +64,8 @@ def fit_verifier(
     config: DetectorConfig,
     random: Random,
 ) -> Verifier:
-    mean, settings = starting_shape(labelled).to(random.device), config.verifier
-    samples = make_samples(labelled, mean, settings.samples, finest_box(mean, settings), settings.augmentation, random)
-    aligner = fit_hybrid(samples, mean, settings, random, lambda: None)
+    mean = starting_shape(labelled).to(random.device)
+    aligner = fit_hybrid(labelled, mean, config.verifier, random, lambda: None)
     probe = make_probe(mean, aligner.layers[-1].view, config.judge)
 
     def candidates(supply: Iterator[tuple[Scene, Pyramid]]) -> Iterator[tuple[Tensor, Tensor]]:

@@ -5,15 +5,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ftalign.dataset import Dataset
 from ftalign.kernels.descriptors import grid_offsets
-from ftalign.models.hybrid import BINS, Hybrid, Layer, Probe, Stage, View, recentre
+from ftalign.models.fit import recentre
+from ftalign.models.hybrid import BINS, Hybrid, Layer, Probe, Stage, View
 from ftalign.shapes import similarity
 from ftalign.shapes.grouping import merge_points
 from ftalign.training.augment import random_starts
 from ftalign.training.config import LayerConfig, LayersConfig, ProbeConfig
 from ftalign.training.random import Random
 from ftalign.training.regression import fit_regressor
-from ftalign.training.samples import Samples, reach_of
+from ftalign.training.samples import make_samples, reach_of
 
 # Descriptors are merged further until there are no more, which bounds the normal equations for any layout.
 MAX_DESCRIPTOR_VALUES = 8192
@@ -21,11 +23,6 @@ MAX_DESCRIPTOR_VALUES = 8192
 
 def make_view(mean: Tensor, layer: LayerConfig) -> View:
     return View(layer.cells, layer.cell, layer.extent * reach_of(mean))
-
-
-def finest_box(mean: Tensor, config: LayersConfig) -> float:
-    """The width in pixels of a box in the sharpest view."""
-    return max(layer.cells * layer.cell / (2 * make_view(mean, layer).radius) for layer in config.layers)
 
 
 def make_probe(mean: Tensor, view: View, config: ProbeConfig) -> Probe:
@@ -38,9 +35,11 @@ def make_probe(mean: Tensor, view: View, config: ProbeConfig) -> Probe:
 
 
 def fit_hybrid(
-    samples: Samples, mean: Tensor, config: LayersConfig, random: Random, on_stage: Callable[[], object]
+    data: Dataset, mean: Tensor, config: LayersConfig, random: Random, on_stage: Callable[[], object]
 ) -> Hybrid:
     """A model that starts from the (K, 2) `mean`. `on_stage` is called as each stage is done."""
+    resolution = max(make_view(mean, layer).resolution() for layer in config.layers)
+    samples = make_samples(data, mean, config.samples, resolution, config.augmentation, random)
     repeats = config.layers[0].starts
     poses = random_starts(samples.points.repeat_interleave(repeats, 0), mean, config.starts, random)
     shapes = mean.expand(len(poses), -1, -1)

@@ -122,7 +122,7 @@ def _anchor_scores(code: Tensor, nearness: Tensor, anchors: Tensor) -> tuple[Ten
     """Linear discriminants, (B, H) and (H,), for the log likelihood that a code comes from each anchor."""
     if not len(anchors):
         return code.new_zeros(code.shape[1], 0), code.new_zeros(0)
-    equations = NormalEquations.empty(len(anchors), code.shape[1], code.device).accumulate(nearness, code)
+    equations = NormalEquations.of(nearness, code)
     weights, bias = equations.solve(1e-3 * equations.covariance().diagonal().mean() + 1e-9)
     expected = nearness @ weights + bias
     noise = torch.cov((code - expected).T)

@@ -74,6 +74,11 @@ def picture_shards(data: Dataset, device: torch.device) -> Iterator[tuple[Pyrami
             pictures = []
 
 
+def copies_of(objects: int, count: int) -> int:
+    """The even number of copies of each object that makes about `count` in all."""
+    return 2 * min(max(round(count / objects / 2), 1), MAX_COPIES // 2)
+
+
 def make_samples(
     data: Dataset,
     mean: Tensor,
@@ -88,7 +93,7 @@ def make_samples(
     Every second copy of an object is mirrored, if `mirrors` and the layout allow.
     """
     device = mean.device
-    copies = 2 * min(max(round(count / len(data) / 2), 1), MAX_COPIES // 2)
+    copies = copies_of(len(data), count)
     poses, shapes = normalise(data.points.to(device), mean)
     folds = data.folds(FOLDS, 0).to(device)
     size = 8 * round(box_size * 2 * reach_of(mean) * SURROUND / 8)

@@ -1,6 +1,8 @@
 """`ftalign.train`: from labelled pictures to a calibrated model."""
 
+from collections.abc import Callable
 from os import PathLike
+from typing import NamedTuple
 
 import torch
 from tqdm.auto import tqdm
@@ -9,79 +11,76 @@ from ftalign.aligner import Aligner, load
 from ftalign.dataset import Dataset
 from ftalign.io.datasets import read_dataset
 from ftalign.models.detector import Detector
-from ftalign.models.hybrid import Hybrid
-from ftalign.models.model import Model
+from ftalign.models.model import Landmarks, Model
 from ftalign.models.provenance import Provenance
 from ftalign.runtime import computing, pick_device
-from ftalign.shapes import similarity
-from ftalign.training.assessor import Tolerances, fit_assessor
-from ftalign.training.config import Augmentation, HybridConfig, TrainingConfig
+from ftalign.training.assessor import fit_assessor
+from ftalign.training.config import HybridConfig, TrainingConfig
 from ftalign.training.framing import choose_framing
-from ftalign.training.hybrid import finest_box, fit_hybrid
+from ftalign.training.hierarchy import fit_hierarchy
+from ftalign.training.hierarchy_config import HierarchyConfig
+from ftalign.training.hybrid import fit_hybrid
+from ftalign.training.parts import fit_parts
+from ftalign.training.parts_config import PartsConfig
 from ftalign.training.random import Random
-from ftalign.training.samples import make_samples, picture_shards
 
 MIN_GROUPS = 4
-ASSESSOR_SAMPLES, VALIDATION_SAMPLES = 8000, 3000
-# Harder than the validation pictures themselves, which hold too few failures to calibrate on.
-CALIBRATION = Augmentation(low_resolution=0.15, cover=0.3)
-# Default tolerances, in median validation errors.
-FIT_TOLERANCE, POINT_TOLERANCE = 2.0, 2.5
+
+
+class Method(NamedTuple):
+    config: type[TrainingConfig]
+    fit: Callable[..., Landmarks]
+
+
+METHODS = {
+    "hybrid": Method(HybridConfig, fit_hybrid),
+    "parts": Method(PartsConfig, fit_parts),
+    "hierarchy": Method(HierarchyConfig, fit_hierarchy),
+}
 
 
 def train(
     data: Dataset | str | PathLike[str],
     method: str = "hybrid",
-    config: HybridConfig | str | PathLike[str] | None = None,
+    config: TrainingConfig | str | PathLike[str] | None = None,
     device: torch.device | str | None = None,
     *,
     detector: Detector | None = None,
 ) -> Aligner:
-    """Train a model on a data set or a labelled folder. `config` is a TOML file or a typed object.
+    """Train a model on a data set or a labelled folder. `config` is a TOML file or the method's typed object.
 
     `detector` takes the shipped detector's place.
     """
-    if method != "hybrid":
-        raise ValueError(f"method must be 'hybrid', got {method!r}")
-    if not isinstance(config, HybridConfig):
-        config = HybridConfig() if config is None else HybridConfig.read(config)
+    settings, device = _settings(method, config), pick_device(device)
     data = data if isinstance(data, Dataset) else read_dataset(data)
-    device = pick_device(device)
-    training, validation = split(data, config)
-
-    steps = sum(len(layer.stages) for layer in config.layers) + 2
-    with computing(device), tqdm(total=steps, desc="training", unit="step", disable=None) as progress:
-        if detector is None and config.detector != "none":
+    if settings.points is not None:
+        data = data.select_points(settings.points)
+    training, validation = split(data, settings)
+    with computing(device), tqdm(total=settings.steps() + 1, desc="training", unit="step", disable=None) as progress:
+        if detector is None and settings.detector != "none":
             detector = load(device=device).model.detector
-        mean, detector = choose_framing(data, detector, config.detector, device)
-        random, box = Random(config.seed, device), finest_box(mean, config)
-        samples = make_samples(training, mean, config.samples, box, config.augmentation, random)
-        progress.update()
-        landmarks = fit_hybrid(samples, mean, config, random, progress.update)
-        del samples
-        assessor = fit_assessor(
-            landmarks,
-            make_samples(training, mean, min(config.samples, ASSESSOR_SAMPLES), box, CALIBRATION, random),
-            make_samples(
-                validation,
-                mean,
-                min(config.samples, VALIDATION_SAMPLES),
-                box,
-                CALIBRATION,
-                random,
-                mirrors=False,
-            ),
-            data.layout,
-            _tolerances(landmarks, validation, config),
-            random,
-        )
+        mean, detector = choose_framing(data, detector, settings.detector, device)
+        random = Random(settings.seed, device)
+        landmarks = METHODS[method].fit(training, mean, settings, random, progress.update)
+        assessor = fit_assessor(landmarks, training, validation, settings, random)
         progress.update()
     provenance = Provenance(
-        f"{config.data} ({len(training)} shapes, and {len(validation)} to calibrate)",
-        config.terms,
-        config.model_dump(exclude={"data", "terms"}),
+        f"{settings.data} ({len(training)} shapes, and {len(validation)} to calibrate)",
+        settings.terms,
+        settings.model_dump(exclude={"data", "terms"}),
     )
     return Aligner(Model(method, data.layout, landmarks, assessor, detector, provenance))
+
+
+def _settings(method: str, config: TrainingConfig | str | PathLike[str] | None) -> TrainingConfig:
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r}")
+    kind = METHODS[method].config
+    if isinstance(config, str | PathLike):
+        return kind.read(config)
+    if config is not None and not isinstance(config, kind):
+        raise ValueError(f"config for {method!r} must be a TOML file or a {kind.__name__}, got {type(config).__name__}")
+    return config or kind()
 
 
 def split(data: Dataset, config: TrainingConfig) -> tuple[Dataset, Dataset]:
@@ -95,17 +94,3 @@ def split(data: Dataset, config: TrainingConfig) -> tuple[Dataset, Dataset]:
         )
     kept_back = data.folds(groups, config.seed) < min(max(1, round(groups * config.validation)), groups - 3)
     return data[~kept_back], data[kept_back]
-
-
-def _tolerances(model: Hybrid, validation: Dataset, config: TrainingConfig) -> Tolerances:
-    truth = validation.points.to(model.mean.device)
-    boxes = similarity.to_boxes(similarity.fit(model.mean, truth))
-    starts = similarity.from_boxes(boxes, torch.zeros_like(boxes[:, 0]))
-    points = torch.cat(
-        [
-            model(pyramid, torch.arange(len(pyramid), device=truth.device), starts[rows]).points()
-            for pyramid, rows in picture_shards(validation, truth.device)
-        ]
-    )
-    error = float(((points - truth).norm(dim=2).mean(1) / validation.layout.normalising_distance(truth)).median())
-    return Tolerances(config.fit_tolerance or FIT_TOLERANCE * error, config.point_tolerance or POINT_TOLERANCE * error)

@@ -1,0 +1,97 @@
+"""The boosted classifiers of a layer's points, evaluated around all of them at once."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.kernels.descriptors import grid_offsets
+from ftalign.kernels.haar import corner_offsets, haar_features, look_up, quantise
+from ftalign.kernels.pyramid import Pyramid
+from ftalign.models.cascade import HaarClassifier, channel_integral
+from ftalign.models.fit import histograms
+from ftalign.models.module import BufferModule
+from ftalign.models.scanner import BINS, normalise_cells
+
+
+@dataclass(eq=False, repr=False)
+class ChannelView(BufferModule):
+    """The detector's channels on `cells` x `cells` cells about a frame's origin.
+
+    A cell is `cell` pixels, or `stride` box widths, wide. A point's patch is `window` cells wide.
+    """
+
+    cells: int
+    cell: int
+    stride: float
+    window: int
+
+    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
+        """(N, C, cells, cells) uint8."""
+        cells = histograms(pyramid, image_index, poses, self.cells * self.stride, self.cells, self.cell, BINS)
+        return normalise_cells(cells, self.cell)
+
+    def corner_at(self, points: Tensor) -> Tensor:
+        """The top left cell, unrounded, of a patch centred on each of the (..., 2) points."""
+        return points / self.stride + (self.cells - self.window) / 2
+
+    def point_at(self, corners: Tensor) -> Tensor:
+        return (corners - (self.cells - self.window) / 2) * self.stride
+
+    def cut(self, planes: Tensor, corners: Tensor, size: int) -> Tensor:
+        """Squares of (N, C, H, W) planes from (N, P, 2) top left cells, as (P, C, size, size, N)."""
+        count, channels, height, width = planes.shape
+        steps = torch.arange(max(count, channels, size), device=planes.device)
+        starts = (corners[..., 1] * width + corners[..., 0]).long() + steps[:count, None] * (channels * height * width)
+        rows = starts[..., None, None] + (steps[:channels, None] * height + steps[:size]) * width
+        squares = planes.reshape(-1).unfold(0, size, 1).index_select(0, rows.flatten())
+        return squares.view(count, -1).T.contiguous().view(-1, channels, size, size, count)
+
+
+@dataclass(eq=False, repr=False)
+class PointClassifiers(BufferModule):
+    """P strong classifiers, whose weak learners lie one after the other in `learners`.
+
+    Each is evaluated on `search` x `search` patches, one cell apart.
+    """
+
+    view: ChannelView
+    learners: HaarClassifier
+    search: int
+
+    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, P, search, search) confidence maps near (N, P, 2) points, and the (N, P, 2) centres of the maps."""
+        view, middle = self.view, (self.search - 1) / 2
+        corners = (view.corner_at(points) - middle).round().clamp(0, view.cells - view.window - self.search + 1)
+
+        def maps(index: Tensor, frames: Tensor, starts: Tensor) -> Tensor:
+            integral = channel_integral(view(pyramid, index, frames))
+            return self._confidence(view.cut(integral, starts, view.window + self.search))
+
+        found = map_chunks(maps, rows_per_chunk(poses.device, 4096), image_index, poses, corners)
+        return found, view.point_at(corners + middle)
+
+    def places(self) -> Tensor:
+        """(search * search, 2) positions of a map's entries about its centre."""
+        return grid_offsets(self.search, self.view.stride, self.learners.low.device)
+
+    def _confidence(self, regions: Tensor) -> Tensor:
+        """Equation 1 at every position in (P, C, S, S, N) pieces of integral images."""
+        learners, search = self.learners, self.search
+        points, _, size, _, count = regions.shape
+        steps = torch.arange(max(points, search), dtype=torch.int32, device=regions.device)
+        origins = (steps[:search, None] * size + steps[:search]).flatten()
+        # Point first, so that a CPU can take a cacheful of points at a time.
+        offsets = corner_offsets(learners.corners, regions[..., 0]).unflatten(1, (points, -1)).transpose(0, 1)
+        offsets = offsets + steps[:points, None, None] * regions[0, ..., 0].numel()
+        weights = learners.weights.unflatten(1, (points, -1)).transpose(0, 1)
+        per_learner = (part.unflatten(0, (points, -1)) for part in (learners.low, learners.scale, learners.tables))
+        flat = regions.view(-1, count).squeeze(1)
+
+        def votes(reads: Tensor, signs: Tensor, low: Tensor, scale: Tensor, tables: Tensor) -> Tensor:
+            values = haar_features(flat, origins, *(part.transpose(0, 1).flatten(1) for part in (reads, signs)))
+            return look_up(tables, quantise(values.view(*low.shape, -1), low, scale, tables.shape[2]))
+
+        rows = rows_per_chunk(regions.device, offsets.shape[2] * search**2 * count)
+        return map_chunks(votes, rows, offsets, weights, *per_learner).view(points, search, search, count).movedim(3, 0)

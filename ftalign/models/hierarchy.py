@@ -1,0 +1,152 @@
+"""Zhang, Ai and Lao's hierarchical classifier network. docs/hierarchy.md maps its equations to these functions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ftalign.kernels.pyramid import Pyramid
+from ftalign.models.confidence_maps import PointClassifiers
+from ftalign.models.fit import Fit, recentre
+from ftalign.models.inference import Evidence, infer_parameters, local_search, map_spread, shape_instance
+from ftalign.models.module import BufferModule
+from ftalign.shapes import similarity
+
+
+class LayerDetails(NamedTuple):
+    """One layer's work. Row n belongs to face n of the call with the same arguments.
+
+    `points` (N, P, 2) are its merged points after inference. `maps` (N, P, h, w) are the classifiers' confidences,
+    higher being better, and `map_to_image` (N, P, 2, 3) takes a map's x and y to the picture.
+    """
+
+    points: Tensor
+    maps: Tensor
+    map_to_image: Tensor
+
+
+@dataclass(eq=False, repr=False)
+class Centring(BufferModule):
+    """Layer 0: one classifier of the whole face, searched around a box at each of `rolls` (R,) degrees."""
+
+    classifiers: PointClassifiers
+    rolls: Tensor
+    temperature: float
+
+    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+        """The (N, 2, 3) frames centred again, and the (N, R, h, w) maps."""
+        count, turns = len(poses), self.turns()
+        frames = similarity.compose(poses[:, None], turns).flatten(0, 1)
+        index = image_index[:, None].expand(-1, len(turns)).flatten()
+        maps = self.classifiers(pyramid, index, frames, frames.new_zeros(len(frames), 1, 2))[0]
+        maps = maps.reshape(count, len(turns), *maps.shape[2:])
+        belief = (maps.flatten(1) / self.temperature).softmax(1).view(count, len(turns), -1)
+        places = similarity.apply(turns, self.classifiers.places())
+        centre = (belief[..., None] * places).sum((1, 2))
+        roll = (belief.sum(2) * self.rolls).sum(1)
+        return similarity.compose(poses, similarity.from_pose(centre, torch.ones_like(roll), roll)), maps
+
+    def turns(self) -> Tensor:
+        return similarity.from_pose(self.rolls.new_zeros(len(self.rolls), 2), torch.ones_like(self.rolls), self.rolls)
+
+
+@dataclass(eq=False, repr=False)
+class NetworkLayer(BufferModule):
+    """`merge` (P, K) is A(k), and `inherit` (P, P') gives each point the one that it is part of in the layer before.
+
+    Each of `radii`, in cells, is one round of local search and inference. `temperature` flattens the maps;
+    0 is the paper's rule, which takes only each map's peak. `prior` and `alpha` weigh equation 8's other terms.
+    """
+
+    merge: Tensor
+    inherit: Tensor
+    classifiers: PointClassifiers
+    radii: tuple[float, ...]
+    temperature: float
+    prior: float
+    alpha: float
+
+
+def merged_points(merge: Tensor, shapes: Tensor) -> Tensor:
+    """Equation 4: (P, K) merging weights and (..., K, 2) shapes to (..., P, 2) points."""
+    return (shapes.mT @ merge.T).mT
+
+
+def first_estimate(mean: Tensor, poses: Tensor) -> Tensor:
+    """Equation 3. A centre, roll and size fix q and say nothing of p, so its prior's mode, 0, is the best."""
+    return mean.expand(len(poses), -1, -1)
+
+
+@dataclass(eq=False, repr=False)
+class Hierarchy(BufferModule):
+    """`mean` (K, 2) is the mean shape in a box's frame.
+
+    `basis` (4 + R, K, 2) holds the four directions of a similarity, then U with each mode scaled by its
+    standard deviation. `lean` (K, 2) is added last: it is the labellers' habit, which mirrored copies cancel.
+    """
+
+    mean: Tensor
+    basis: Tensor
+    lean: Tensor
+    centring: Centring | None
+    layers: list[NetworkLayer]
+
+    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Fit:
+        """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box frames."""
+        if self.centring is not None:
+            poses, _ = self.centring(pyramid, image_index, poses)
+        *_, (fit, _) = self.descend(pyramid, image_index, poses)
+        return fit
+
+    def descend(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Iterator[tuple[Fit, Tensor]]:
+        """Equation 5, layer by layer: each one's fit, and the (N, P, 2) centres of its maps."""
+        shapes, certainty = first_estimate(self.mean, poses), None
+        for layer in self.layers:
+            poses, shapes = recentre(poses, shapes, self.mean)
+            before, classifiers = shapes, layer.classifiers
+            mean, basis = merged_points(layer.merge, self.mean), merged_points(layer.merge, self.basis)
+            points = merged_points(layer.merge, shapes)
+            maps, centres = classifiers(pyramid, image_index, poses, points)
+            places = classifiers.places()
+            # Layer 0 leaves no map for each point, so the first layer trusts it as much as a flat one.
+            spread = map_spread(places).expand(*points.shape[:2], 3) if certainty is None else layer.inherit @ certainty
+            prior = Evidence(points, spread * layer.prior)
+            for radius in layer.radii:
+                seen = local_search(maps, centres, places, points, radius, classifiers.view.stride, layer.temperature)
+                parameters = infer_parameters(mean, basis, [seen, prior], layer.alpha)
+                points = shape_instance(mean, basis, parameters)
+            shapes, certainty = shape_instance(self.mean, self.basis, parameters), seen.precision
+            if layer is self.layers[-1]:
+                shapes = shapes + self.lean
+            yield (
+                Fit(poses, shapes, maps, _clues(maps, seen, points, classifiers.view.stride), shapes - before),
+                centres,
+            )
+
+    def resolution(self) -> float:
+        """The width in pixels of a box in the sharpest view."""
+        return max(layer.classifiers.view.cell / layer.classifiers.view.stride for layer in self.layers)
+
+    def explain(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> list[LayerDetails]:
+        """Layer 0 first, if there is one: it has a single point, and a map for each roll."""
+        details = []
+        if self.centring is not None:
+            frames, classifiers = similarity.compose(poses[:, None], self.centring.turns()), self.centring.classifiers
+            poses, maps = self.centring(pyramid, image_index, poses)
+            to_image = similarity.from_grid(frames, classifiers.search, classifiers.view.stride)
+            details.append(LayerDetails(poses[:, None, :, 2], maps, to_image))
+        for layer, (fit, centres) in zip(self.layers, self.descend(pyramid, image_index, poses), strict=True):
+            frames = similarity.moved_to(fit.poses, centres)
+            to_image = similarity.from_grid(frames, layer.classifiers.search, layer.classifiers.view.stride)
+            points = similarity.apply(fit.poses, merged_points(layer.merge, fit.shapes))
+            details.append(LayerDetails(points, fit.maps, to_image))
+        return details
+
+
+def _clues(maps: Tensor, seen: Evidence, points: Tensor, stride: float) -> Tensor:
+    """(N, 4, P) for judging a fit: each map's peak, mean and sharpness, and how far its point was pulled away."""
+    sharpness = ((seen.precision[..., 0] + seen.precision[..., 2]) * stride**2).log()
+    pulled = torch.hypot(*(seen.points - points).unbind(2)) / stride
+    return torch.stack([maps.amax((2, 3)) / 2, maps.mean((2, 3)) / 2, sharpness, pulled], 1)

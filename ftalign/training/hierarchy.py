@@ -1,0 +1,137 @@
+"""Training the hierarchical classifier network."""
+
+from collections.abc import Callable
+from math import ceil, pi
+
+import torch
+from torch import Tensor
+
+from ftalign.dataset import Dataset
+from ftalign.kernels.chunks import rows_per_chunk
+from ftalign.models.cascade import HaarClassifier
+from ftalign.models.confidence_maps import ChannelView, PointClassifiers
+from ftalign.models.hierarchy import Centring, Hierarchy, NetworkLayer, merged_points
+from ftalign.shapes import similarity
+from ftalign.shapes.distribution import fit_point_distribution
+from ftalign.shapes.grouping import merge_layers
+from ftalign.training.classifiers import fit_haar_classifiers
+from ftalign.training.hierarchy_config import ClassifiersConfig, HierarchyConfig
+from ftalign.training.random import Random
+from ftalign.training.regression import storable
+from ftalign.training.samples import Samples, make_samples, reach_of
+
+# Negatives lie in a ring from this many cells to just beyond the search.
+RING_START = 1.3
+# How far points reach beyond the mean shape's square, as a share of it.
+SHAPE_SPREAD = 1.08
+
+
+def fit_hierarchy(
+    data: Dataset, mean: Tensor, config: HierarchyConfig, random: Random, on_step: Callable[[], object]
+) -> Hierarchy:
+    width = 2 * reach_of(mean)
+    resolution = max(layer.window * layer.cell / (layer.patch * width) for layer in config.layers)
+    samples = make_samples(data, mean, config.samples, resolution, config.augmentation, random)
+    poses = similarity.fit(mean, samples.points)
+
+    whole = config.centring
+    classifiers = _fit_classifiers(samples, poses, poses[:, None, :, 2], 0, width, whole, config, random)
+    centring = Centring(classifiers, mean.new_tensor(whole.rolls), whole.temperature)
+    on_step()
+
+    merges = merge_layers(mean, [*(width / 2 ** (k + 1) for k in range(1, len(config.layers))), 0])
+    layers, coarser = [], torch.ones_like(merges[0][:1])
+    for merge, settings in zip(merges, config.layers, strict=True):
+        points = merged_points(merge, samples.points)
+        classifiers = _fit_classifiers(samples, poses, points, SHAPE_SPREAD * width, width, settings, config, random)
+        inherit = (merge @ coarser.T > 0).float()
+        tuning = tuple(settings.radii), settings.temperature, settings.prior, settings.alpha
+        layers.append(NetworkLayer(merge, inherit, classifiers, *tuning))
+        coarser = merge
+        on_step()
+    model = Hierarchy(mean, shape_basis(samples.points, mean, config.modes), torch.zeros_like(mean), centring, layers)
+    model.lean = _lean(model, samples, poses)
+    return model
+
+
+def _lean(model: Hierarchy, samples: Samples, poses: Tensor) -> Tensor:
+    """(K, 2): the median of what the model misses on samples that are not mirrored."""
+    misses = []
+    for shard, index, rows in samples.batches():
+        if not samples.mirrored[rows.start]:
+            fit = model(shard, index, poses[rows])
+            misses.append(similarity.apply(similarity.invert(fit.poses), samples.points[rows]) - fit.shapes)
+    return torch.cat(misses).quantile(0.5, 0)
+
+
+def shape_basis(shapes: Tensor, mean: Tensor, modes: int) -> Tensor:
+    """(4 + R, K, 2): the directions of a similarity, then the modes of (N, K, 2) shapes in standard deviations."""
+    model = fit_point_distribution(shapes, mean, modes)
+    shifts = torch.eye(2, device=mean.device)[:, None].expand(-1, len(mean), -1)
+    turned = torch.stack([-mean[:, 1], mean[:, 0]], 1)
+    return torch.cat(
+        [shifts, mean[None], turned[None], (model.modes.components * model.deviations).T.unflatten(1, (-1, 2))]
+    )
+
+
+def _fit_classifiers(
+    samples: Samples,
+    poses: Tensor,
+    points: Tensor,
+    span: float,
+    width: float,
+    settings: ClassifiersConfig,
+    config: HierarchyConfig,
+    random: Random,
+) -> PointClassifiers:
+    """One classifier for each of the (M, P, 2) points, which lie in a square `span` wide about the true `poses`."""
+    stride = settings.patch * width / settings.window
+    view = ChannelView(
+        ceil(span / stride) + settings.window + settings.search - 1, settings.cell, stride, settings.window
+    )
+    count, repeats = len(poses), 1 + config.negatives * (1 if span else 4)
+    noise = similarity.from_pose(
+        random.uniform(-0.5, 0.5, count, 2) * stride,
+        (random.normal(count) * settings.scale).exp(),
+        random.normal(count) * settings.roll,
+    )
+    frames = similarity.compose(poses, noise)
+    channels = torch.cat([view(shard, index, frames[rows]) for shard, index, rows in samples.batches()])
+    truth = view.corner_at(similarity.apply(similarity.invert(frames), points))
+
+    labels = (torch.arange(repeats, device=random.device) == 0).repeat_interleave(count)
+    learners: list[HaarClassifier] = []
+    # A GPU takes all of a layer's points together, and a CPU as many as its memory likes.
+    for group in truth.split(rows_per_chunk(random.device, count * repeats * 2), 1):
+        shape = (repeats, *group.shape[:2])
+        distance, angle = (
+            random.uniform(RING_START, settings.search / 2 + 1.5, *shape),
+            random.uniform(0, 2 * pi, *shape),
+        )
+        distance[0] = 0
+        corners = (group + distance[..., None] * torch.stack([angle.cos(), angle.sin()], 3)).round()
+        windows = torch.cat([view.cut(channels, c.clamp(0, view.cells - view.window), view.window) for c in corners], 4)
+        scores = group.new_zeros(group.shape[1], len(labels))
+        learners += fit_haar_classifiers(
+            windows.movedim(4, 1).contiguous(),
+            labels.expand_as(scores),
+            scores,
+            settings.learners,
+            config.boosting,
+            random,
+        )
+    return PointClassifiers(view, _join(learners), settings.search)
+
+
+def _join(classifiers: list[HaarClassifier]) -> HaarClassifier:
+    def joined(name: str, dim: int = 0) -> Tensor:
+        return torch.cat([getattr(classifier, name) for classifier in classifiers], dim)
+
+    return HaarClassifier(
+        joined("corners", 1).byte(),
+        joined("weights", 1),
+        joined("low"),
+        joined("scale"),
+        storable(joined("tables")),
+        0.0,
+    )

@@ -1,0 +1,61 @@
+"""Settings of the hierarchical classifier network. Lengths are in box widths."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from ftalign.training.config import Augmentation, BoostingConfig, Settings, TrainingConfig
+
+
+class ClassifiersConfig(Settings):
+    patch: PositiveFloat  # The width of a point's patch,
+    window: Annotated[int, Field(ge=2, le=11)] = 8  # in this many cells
+    cell: PositiveInt = 2  # of this many pixels.
+    search: Annotated[int, Field(ge=3)] = 5  # Cells across a confidence map.
+    learners: PositiveInt = 50
+    scale: NonNegativeFloat = 0.03  # Standard deviations of the log size
+    roll: NonNegativeFloat = 2.0  # and of the roll in degrees that the classifiers must bear.
+    temperature: NonNegativeFloat = 0.6  # 0 takes each map's peak alone, as the paper does.
+
+
+class CentringConfig(ClassifiersConfig):
+    """Layer 0."""
+
+    patch: PositiveFloat = 1.05
+    cell: PositiveInt = 3
+    search: Annotated[int, Field(ge=3)] = 7
+    learners: PositiveInt = 128
+    scale: NonNegativeFloat = 0.09
+    roll: NonNegativeFloat = 5.0
+    temperature: PositiveFloat = 1.5
+    rolls: list[float] = Field(default=[-16.0, 0.0, 16.0], min_length=1)
+
+
+class NetworkLayerConfig(ClassifiersConfig):
+    radii: list[PositiveFloat] = Field(default=[4.0, 1.5], min_length=1)  # Of each round's local search, in cells.
+    prior: NonNegativeFloat = 0.03  # The weight of the layer before: sigma 2 over sigma 1 in equation 8.
+    alpha: PositiveFloat = 2.0
+
+
+def _default_layers() -> list[NetworkLayerConfig]:
+    return [
+        NetworkLayerConfig(patch=0.68, cell=3, search=7, scale=0.07, roll=6),
+        NetworkLayerConfig(patch=0.48, scale=0.04, roll=3),
+        NetworkLayerConfig(patch=0.34, radii=[3.0, 1.2]),
+        NetworkLayerConfig(patch=0.25, radii=[3.0, 1.2], temperature=0.4),
+    ]
+
+
+class HierarchyConfig(TrainingConfig):
+    """Settings of `train(method="hierarchy")`. Layer k merges points closer than 1 / 2 ** (k + 1); the last, none."""
+
+    samples: PositiveInt = 8000
+    modes: PositiveInt = 36
+    negatives: PositiveInt = 2  # For each positive.
+    augmentation: Augmentation = Augmentation(cover=0.1, low_resolution=0.08)
+    boosting: BoostingConfig = BoostingConfig(features=600, sample=1536, shortlist=6)
+    centring: CentringConfig = CentringConfig()
+    layers: list[NetworkLayerConfig] = Field(default_factory=_default_layers, min_length=1)
+
+    def steps(self) -> int:
+        return len(self.layers) + 1

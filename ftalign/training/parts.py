@@ -1,0 +1,228 @@
+"""Training the part-based model. All that it learns comes from sums, so leaving data out is a subtraction."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ftalign.dataset import Dataset
+from ftalign.kernels.descriptors import grid_offsets
+from ftalign.kernels.distance_transform import spring_costs
+from ftalign.kernels.pyramid import Pyramid
+from ftalign.models.parts import PartRegression, Parts, PartSearch, Patch, part_centres
+from ftalign.shapes import similarity
+from ftalign.shapes.distribution import normalise
+from ftalign.solvers.gaussian import discriminant_subspace, shrink, whitening
+from ftalign.solvers.ridge import NormalEquations
+from ftalign.training.part_choice import PartTree, choose_parts
+from ftalign.training.parts_config import PartsConfig, PatchConfig
+from ftalign.training.random import Random
+from ftalign.training.regression import storable
+from ftalign.training.samples import copies_of, mirror, picture_shards, reach_of
+
+# A spring reaches this many standard deviations, but no more cells than the second number.
+SPRING_REACH, MAX_SPRING_CELLS = 3.5, 8
+# Labellers lean to one side. This feature, large so as to escape the penalty, absorbs the lean's reflection.
+MIRROR_FLAG = 30.0
+# The variance of a point's own error, beside that which it shares with its part.
+OWN_NOISE = 0.3
+
+
+class Examples(NamedTuple):
+    """M noisy looks at the parts of the data set rows `source` (M,).
+
+    `appearance` (M, P + 1, D) holds the search's descriptors, the last of the background. `centres` (M, P, 2) are
+    the parts' true positions, and `shapes` (M, K, 2) the points. Each pass has (M, P, 2L) `targets`, and
+    (M, P, D + 1) `features` that end in a flag for mirrored pictures.
+    """
+
+    source: Tensor
+    appearance: Tensor
+    centres: Tensor
+    shapes: Tensor
+    features: list[Tensor]
+    targets: list[Tensor]
+
+    def take(self, rows: Tensor) -> Self:
+        features, targets = ([column[rows] for column in columns] for columns in (self.features, self.targets))
+        return type(self)(
+            self.source[rows], self.appearance[rows], self.centres[rows], self.shapes[rows], features, targets
+        )
+
+    @classmethod
+    def join(cls, batches: "list[Examples]") -> Self:
+        source, appearance, centres, shapes, features, targets = zip(*batches, strict=True)
+        by_pass = ([*map(torch.cat, zip(*columns, strict=True))] for columns in (features, targets))
+        return cls(torch.cat(source), torch.cat(appearance), torch.cat(centres), torch.cat(shapes), *by_pass)
+
+
+@dataclass
+class Sums:
+    """The sums over examples for each part's appearance, the centres and the shapes, and for each pass and part."""
+
+    appearance: list[NormalEquations]
+    centres: NormalEquations
+    shapes: NormalEquations
+    passes: list[list[NormalEquations]]
+
+    @classmethod
+    def of(cls, examples: Examples) -> Self:
+        def each_part(features: Tensor, targets: Tensor) -> list[NormalEquations]:
+            return list(map(NormalEquations.of, features.unbind(1), targets.unbind(1)))
+
+        centres, shapes = examples.centres.flatten(1), examples.shapes.flatten(1)
+        return cls(
+            each_part(examples.appearance, examples.appearance[..., :0].float()),
+            NormalEquations.of(centres, centres[:, :0]),
+            NormalEquations.of(shapes, shapes[:, :0]),
+            list(map(each_part, examples.features, examples.targets)),
+        )
+
+    def _combine(self, other: Self, join: Callable[[NormalEquations, NormalEquations], NormalEquations]) -> Self:
+        passes = [list(map(join, *pair)) for pair in zip(self.passes, other.passes, strict=True)]
+        return type(self)(
+            list(map(join, self.appearance, other.appearance)),
+            join(self.centres, other.centres),
+            join(self.shapes, other.shapes),
+            passes,
+        )
+
+    def __add__(self, other: Self) -> Self:
+        return self._combine(other, NormalEquations.__add__)
+
+    def __sub__(self, other: Self) -> Self:
+        return self._combine(other, NormalEquations.__sub__)
+
+
+def fit_parts(data: Dataset, mean: Tensor, config: PartsConfig, random: Random, on_step: Callable[[], object]) -> Parts:
+    tree = choose_parts(data, mean, config)
+    sums = reduce(add, map(Sums.of, draw_examples(data, mean, tree, config, random)))
+    on_step()
+    return solve_parts(sums, mean, tree, config)
+
+
+def make_patch(patch: PatchConfig, config: PartsConfig) -> Patch:
+    return Patch(
+        patch.width or config.patch_width, patch.levels, config.bins, patch.steps, patch.cell, config.square_roots
+    )
+
+
+def draw_examples(
+    data: Dataset, mean: Tensor, tree: PartTree, config: PartsConfig, random: Random
+) -> Iterator[Examples]:
+    """Examples with the position and scale noise of section 3.2, a few pictures at a time."""
+    copies, points = copies_of(len(data), config.samples), data.points.to(mean.device)
+    poses = normalise(points, mean)[0] if config.rolls else similarity.upright(similarity.fit(mean, points))
+    shapes = similarity.apply(similarity.invert(poses), points)
+    for pyramid, rows in picture_shards(data, mean.device):
+        index = torch.arange(len(pyramid), device=mean.device)
+        frames, labels = poses[rows], shapes[rows]
+        if config.mirror and data.layout.mirror_pairs:
+            flipped = torch.cat([-frames[..., :1], frames[..., 1:]], 2), mirror(labels, data.layout.mirror_order())
+            index, frames, labels = index.repeat(2), torch.cat([frames, flipped[0]]), torch.cat([labels, flipped[1]])
+        for chosen in (torch.arange(len(pyramid) * copies, device=mean.device) % len(index)).split(1024):
+            looks = [
+                _look(pyramid, index[chosen], frames[chosen], labels[chosen], tree, patch, config, random)
+                for patch in (config.search, *config.passes)
+            ]
+            (appearance, _, centres), *passes = looks
+            anywhere = random.uniform(-1, 1, len(chosen), 1, 2) * config.search.reach * reach_of(mean)
+            background = make_patch(config.search, config)(pyramid, index[chosen], frames[chosen], anywhere)
+            flag = (chosen >= len(pyramid))[:, None, None].expand(-1, len(tree.names), 1) * MIRROR_FLAG
+            features = [torch.cat([described, flag], 2) for described, _, _ in passes]
+            targets = [points for _, points, _ in passes]
+            yield Examples(
+                index[chosen] + rows.start,
+                torch.cat([appearance, background], 1),
+                centres,
+                labels[chosen],
+                features,
+                targets,
+            )
+
+
+def _look(
+    pyramid: Pyramid,
+    index: Tensor,
+    frames: Tensor,
+    shapes: Tensor,
+    tree: PartTree,
+    settings: PatchConfig,
+    config: PartsConfig,
+    random: Random,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Descriptors (M, P, D) of noisy patches, the (M, P, 2L) points about them, and the (M, P, 2) true centres."""
+    count, patch = len(index), make_patch(settings, config)
+    noise = similarity.from_pose(
+        shapes.new_zeros(count, 2), (random.normal(count) * settings.scale).exp(), random.normal(count) * settings.roll
+    )
+    shapes = similarity.apply(similarity.invert(noise), shapes)
+    true_centres = part_centres(shapes, tree.members)
+    centres = true_centres + random.normal(*true_centres.shape) * settings.shift * patch.width
+    features = patch(pyramid, index, similarity.compose(frames, noise), centres)
+    return features, (shapes[:, tree.members] - centres[:, :, None]).flatten(2), true_centres
+
+
+def solve_parts(sums: Sums, mean: Tensor, tree: PartTree, config: PartsConfig) -> Parts:
+    passes = [
+        PartRegression(
+            make_patch(settings, config),
+            *_smoothing(sums.shapes, tree, settings.stray),
+            *fit_part_ridges(equations, settings.penalty),
+        )
+        for equations, settings in zip(sums.passes, config.passes, strict=True)
+    ]
+    return Parts(
+        mean, tree.names, tree.members, tree.slots(), config.rolls, _solve_search(sums, mean, tree, config), passes
+    )
+
+
+def fit_part_ridges(parts: list[NormalEquations], penalty: float) -> tuple[Tensor, Tensor]:
+    """Equation 3 for each part, with lambda = `penalty`: (P, D, 2L) weights and (P, 2L) biases."""
+    weights = storable(torch.stack([part.solve(penalty / part.count())[0] for part in parts]))
+    return weights[:, :-1], torch.stack(list(map(NormalEquations.bias_for, parts, weights)))
+
+
+def _smoothing(shapes: NormalEquations, tree: PartTree, stray: float) -> tuple[Tensor, Tensor]:
+    """The Wiener filter, (2K, 2K) and (2K,), for shapes whose parts each stray by this standard deviation."""
+    identity = torch.eye(len(shapes.mean()), device=shapes.gram.device)
+    weights = identity
+    if stray:
+        owner = tree.slots() // tree.members.shape[1]
+        together = torch.kron((owner[:, None] == owner).float(), torch.eye(2, device=owner.device))
+        covariance = shapes.covariance()
+        weights = torch.linalg.solve(covariance + stray**2 * (together + OWN_NOISE * identity), covariance)
+    return weights, shapes.mean() @ (identity - weights)
+
+
+def _solve_search(sums: Sums, mean: Tensor, tree: PartTree, config: PartsConfig) -> PartSearch:
+    settings, patch = config.search, make_patch(config.search, config)
+    means = torch.stack([look.mean() for look in sums.appearance])
+    covariances = shrink(torch.stack([look.covariance() for look in sums.appearance]), settings.shrinkage)
+    # All the directions together are only a change of basis, which leaves every distance as it is.
+    basis = discriminant_subspace(means, covariances, settings.rank)
+    gaussians = basis, means @ basis, whitening(basis.T @ covariances @ basis)
+    stride = patch.width / patch.cells
+    offsets, penalties = _springs(sums.centres, tree.parents, stride)
+    windows = 2 * round(settings.reach * reach_of(mean) / stride) + 1
+    return PartSearch(
+        patch, windows, *gaussians, settings.background, tree.parents, offsets, penalties * settings.stiffness
+    )
+
+
+def _springs(centres: NormalEquations, parents: tuple[int, ...], stride: float) -> tuple[Tensor, Tensor]:
+    """Each part's (P, M, 2) likely offsets from its parent, in cells, and their (P, M) costs."""
+    device, parts = centres.gram.device, len(parents)
+    differences = torch.eye(parts, device=device) - F.one_hot(torch.tensor(parents, device=device), parts)
+    to_offset = torch.kron(differences, torch.eye(2, device=device)).view(parts, 2, -1) / stride
+    means = to_offset @ centres.mean()
+    # Both ends of a spring are rounded to the grid, which adds a twelfth of a cell squared each.
+    covariances = to_offset @ centres.covariance() @ to_offset.mT + torch.eye(2, device=device) / 6
+    reach = min(round(SPRING_REACH * float(covariances.diagonal(0, 1, 2).max().sqrt())), MAX_SPRING_CELLS)
+    offsets = means.round()[:, None] + grid_offsets(2 * reach + 1, 1).to(device)
+    return offsets.long(), torch.stack(list(map(spring_costs, offsets, means, covariances.inverse())))
