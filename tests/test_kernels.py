@@ -137,7 +137,7 @@ def test_point_descriptors_match_scipy(device):
 def test_suppression_matches_torchvision(device, count, threshold, seed):
     torch.manual_seed(seed)
     corners = torch.rand(count, 2) * 100 - 60
-    boxes = torch.cat([corners, corners + torch.rand(count, 2) * 50 + 1], 1)
+    boxes = torch.cat([corners, corners + torch.rand(count, 2) ** (1 + seed % 5) * 50 + 1], 1)
     scores, groups = torch.rand(count), torch.randint(3, (count,))
     members = [(groups == group).nonzero()[:, 0] for group in range(3)]
     expected = torch.cat([rows[ops.nms(boxes[rows], scores[rows], threshold)] for rows in members])

@@ -28,14 +28,14 @@ from train.imm import read_imm
 Method = Callable[[Pyramid, Tensor, Tensor], Tensor]
 
 TEXTURES: dict[str, list[Texture]] = {
-    "Classical ASM": [Profiles(3), Profiles(5), Profiles(8)],
-    "Gabor ASM": [GaborJets((4.0, 8.0)), GaborJets((6.0, 12.0))],
+    "Classical ASM": [Profiles(5), Profiles(8), Profiles(12), Profiles(16)],
+    "Gabor ASM": [GaborJets((4.0, 8.0)), GaborJets((6.0, 12.0)), GaborJets((8.0, 16.0))],
 }
 ASM_CHOICES: dict[str, tuple[Any, ...]] = {
-    "reach": (1, 2, 4),
-    "modes": (12, 20, 50),
+    "reach": (1, 2, 4, 6),
+    "modes": (8, 12, 20, 50),
     "limit": (1.5, 2.0),
-    "iterations": (2, 9),
+    "iterations": (2, 9, 15),
 }
 DISPLACEMENTS, PAPER_FACE = (-40, -30, -20, -10, 0, 10, 20, 30, 40), 180
 LOWER_LIP = 57

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from ftalign.io.atomic import write_whole
+from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 
 Picture = str | PathLike[str] | np.ndarray | Tensor | Image.Image
 
@@ -36,9 +37,14 @@ def read_grey(picture: Picture, name: str = "image", bgr: bool = False) -> Tenso
     pixels = _pixels(picture, name, "L")
     if pixels.shape[-1] < 3:
         return pixels[..., 0]
-    weights = LUMA[::-1] if bgr else LUMA
-    grey = pixels[..., 0].float().mul_(weights[0]).add_(0.5)
-    return grey.add_(pixels[..., 1], alpha=weights[1]).add_(pixels[..., 2], alpha=weights[2]).byte()
+    first, second, third = LUMA[::-1] if bgr else LUMA
+
+    def luma(rows: Tensor) -> Tensor:
+        colour = rows.float()
+        grey = torch.add(colour[..., 0], colour[..., 1], alpha=second / first).add_(colour[..., 2], alpha=third / first)
+        return grey.mul_(first).add_(0.5).short().byte()
+
+    return map_chunks(luma, rows_per_chunk(pixels.device, pixels.shape[1:].numel()), pixels)
 
 
 def read_colour(picture: Picture, name: str = "image", bgr: bool = False) -> Tensor:

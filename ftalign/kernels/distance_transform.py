@@ -23,8 +23,8 @@ def distance_transform(costs: Tensor, offsets: Tensor, penalties: Tensor) -> Ten
     count, rows, columns = costs.shape
     cells = torch.arange(rows * columns, device=costs.device)
     index, outside = _neighbours(cells, offsets, rows, columns)
-    reached = costs.flatten(1).T.contiguous().index_select(0, index.flatten()).view(*index.shape, count)
-    return reached.add_((penalties + outside)[..., None]).amin(1).T.reshape(costs.shape)
+    reached = costs.flatten(1).T.contiguous().index_select(0, index.T.flatten()).view(len(offsets), -1, count)
+    return reached.add_((penalties + outside).T[..., None]).amin(0).T.reshape(costs.shape)
 
 
 def _neighbours(cells: Tensor, offsets: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:

@@ -57,7 +57,9 @@ def haar_features(integral: Tensor, origins: Tensor, offsets: Tensor, weights: T
     """
     index = offsets[..., None] + origins
     reads = integral.index_select(0, index.view(-1)).view(*offsets.shape, -1)
-    values = reads.mul_(weights[..., None]).sum(0, dtype=integral.dtype)
+    values = reads[0].mul_(weights[0, :, None])
+    for read, weight in zip(reads[1:], weights[1:, :, None], strict=True):
+        values.addcmul_(read, weight)
     return values.view(offsets.shape[1], origins.shape[0], *integral.shape[1:])
 
 
@@ -68,4 +70,6 @@ def quantise(values: Tensor, low: Tensor, scale: Tensor, bins: int) -> Tensor:
 
 def look_up(tables: Tensor, bins: Tensor) -> Tensor:
     """Equation 1 of the hierarchy paper: the (..., N) sums of (..., F, bins) tables' entries at (..., F, N) bins."""
-    return tables.gather(-1, bins.long()).sum(-2)
+    starts = torch.arange(0, tables.numel(), tables.shape[-1], dtype=torch.int32, device=tables.device)
+    index = bins + starts.view(*tables.shape[:-1], 1)
+    return tables.reshape(-1).index_select(0, index.view(-1)).view(index.shape).sum(-2)

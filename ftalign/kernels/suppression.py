@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+
 
 def box_overlap(first: Tensor, second: Tensor, of_smaller: bool = False) -> Tensor:
     """Intersection over union, or over the smaller area, of (..., 4) boxes that broadcast together."""
@@ -20,8 +22,12 @@ def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of
     order = scores.argsort(descending=True, stable=True)
     order = order[groups[order].argsort(stable=True)]
     boxes = boxes[order]
-    first, second = _pairs_that_share_columns(boxes, groups[order])
-    clash = (box_overlap(boxes[first], boxes[second], of_smaller) > threshold).nonzero()[:, 0]
+    first, second = _nearby_pairs(boxes, groups[order])
+
+    def clashes(one: Tensor, other: Tensor) -> Tensor:
+        return box_overlap(boxes.index_select(0, one), boxes.index_select(0, other), of_smaller) > threshold
+
+    clash = map_chunks(clashes, rows_per_chunk(boxes.device, 4), first, second).nonzero()[:, 0]
     better, worse = torch.minimum(first, second)[clash], torch.maximum(first, second)[clash]
 
     # A box is kept if no kept box beats it. Iterating that rule settles on the greedy result in a few rounds.
@@ -33,13 +39,24 @@ def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of
         kept = settled
 
 
-def _pairs_that_share_columns(boxes: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-    """A sweep from left to right, so that a crowd does not cost a full table of pairs."""
-    # Groups are laid side by side, further apart than any coordinate.
-    left, right = (boxes[:, side].double() + groups.double() * 2**26 for side in (0, 2))
+def _ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """For every value of the ranges with these (N,) starts and lengths, its range's number and the value."""
+    owner = torch.repeat_interleave(counts)
+    return owner, (starts + counts - counts.cumsum(0)).index_select(0, owner).add_(
+        torch.arange(len(owner), device=owner.device)
+    )
+
+
+def _nearby_pairs(boxes: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Every pair of one group that overlaps, and some more. A crowd must not cost a full table of pairs."""
+    # Each box joins the horizontal bands that it touches, and each band is swept from left to right.
+    height = 4 * (boxes[:, 3] - boxes[:, 1]).nanmedian()
+    top, bottom = ((boxes[:, side] / height).floor().long() for side in (1, 3))
+    box, band = _ranges(top, bottom - top + 1)
+    lane = (groups[box].long() * 2**32 + band).unique(return_inverse=True)[1]
+    # Lanes are laid side by side, further apart than any coordinate.
+    left, right = (boxes[box, side].double() + lane.double() * 2**26 for side in (0, 2))
     left, order = left.sort()
-    position = torch.arange(len(order), device=boxes.device)
-    counts = (torch.searchsorted(left, right[order]) - position - 1).clamp_min(0)
-    first = torch.repeat_interleave(counts)
-    second = torch.arange(len(first), device=boxes.device) + (position + 1 + counts - counts.cumsum(0))[first]
-    return order[first], order[second]
+    following = torch.arange(1, len(order) + 1, device=boxes.device)
+    first, second = _ranges(following, (torch.searchsorted(left, right[order]) - following).clamp_min(0))
+    return box[order].index_select(0, first), box[order].index_select(0, second)

@@ -14,6 +14,9 @@ from ftalign.models.fit import histograms
 from ftalign.models.module import BufferModule
 from ftalign.models.scanner import BINS, normalise_cells
 
+# Sizes the chunks of faces whose maps are computed side by side: 64 on a CPU.
+FACE_CELLS = 4096
+
 
 @dataclass(eq=False, repr=False)
 class ChannelView(BufferModule):
@@ -45,8 +48,12 @@ class ChannelView(BufferModule):
         steps = torch.arange(max(count, channels, size), device=planes.device)
         starts = (corners[..., 1] * width + corners[..., 0]).long() + steps[:count, None] * (channels * height * width)
         rows = starts[..., None, None] + (steps[:channels, None] * height + steps[:size]) * width
-        squares = planes.reshape(-1).unfold(0, size, 1).index_select(0, rows.flatten())
-        return squares.view(count, -1).T.contiguous().view(-1, channels, size, size, count)
+        runs = planes.reshape(-1).unfold(0, size, 1)
+
+        def squares(of_points: Tensor) -> Tensor:
+            return runs.index_select(0, of_points.flatten()).view(*of_points.shape, size).movedim(1, 4).contiguous()
+
+        return map_chunks(squares, rows_per_chunk(planes.device, count * channels * size**2), rows.transpose(0, 1))
 
 
 @dataclass(eq=False, repr=False)
@@ -69,7 +76,7 @@ class PointClassifiers(BufferModule):
             integral = channel_integral(view(pyramid, index, frames))
             return self._confidence(view.cut(integral, starts, view.window + self.search))
 
-        found = map_chunks(maps, rows_per_chunk(poses.device, 4096), image_index, poses, corners)
+        found = map_chunks(maps, rows_per_chunk(poses.device, FACE_CELLS), image_index, poses, corners)
         return found, view.point_at(corners + middle)
 
     def places(self) -> Tensor:
