@@ -68,23 +68,21 @@ class GaborJets:
     """Real parts, imaginary parts and magnitudes at these wavelengths in pixels."""
 
     wavelengths: tuple[float, ...] = (4.0, 8.0)
-    orientations: int = 6
+    orientations: int = 4
 
     def prepare(self, pixels: Tensor) -> Tensor:
-        radius = round(max(self.wavelengths))
-        offsets = grid_offsets(2 * radius + 1, 1, pixels.device)
-        angles = torch.arange(self.orientations, device=pixels.device) * (pi / self.orientations)
-        along, filters = torch.stack([angles.cos(), angles.sin()], 1) @ offsets.T, []
+        # A Gabor filter is a Gaussian round its frequency. The planes' edges wrap, far from any point.
+        frequencies = torch.fft.fftfreq(pixels.shape[-1], device=pixels.device)
+        angles = torch.arange(self.orientations, device=pixels.device)[:, None, None] * (pi / self.orientations)
+        filters = []
         for wavelength in self.wavelengths:
-            envelope = (-offsets.square().sum(1) * (2 / wavelength**2)).softmax(0)
-            phase = along * (2 * pi / wavelength)
-            waves = torch.stack([phase.cos(), phase.sin()], 1)
-            filters.append(envelope * (waves - (waves * envelope).sum(2, keepdim=True)))
-        kernels = torch.cat(filters).view(-1, 1, 2 * radius + 1, 2 * radius + 1)
-        return F.conv2d(F.pad(pixels, [radius] * 4, "replicate"), kernels)
+            x, y = frequencies * wavelength - angles.cos(), frequencies[:, None] * wavelength - angles.sin()
+            filters.append((-(pi**2) / 2 * (x * x + y * y)).clamp_min(-20).exp())
+        spectrum = torch.fft.fft2(pixels - pixels.mean((2, 3), keepdim=True))
+        return torch.view_as_real(torch.fft.ifft2(spectrum * torch.cat(filters))).movedim(4, 2).flatten(1, 2)
 
     def candidates(self, normals: Tensor, reach: int) -> Tensor:
-        return grid_offsets(2 * reach + 1, 1, normals.device).expand(*normals.shape[:2], -1, -1)
+        return grid_offsets(5, reach / 2, normals.device).expand(*normals.shape[:2], -1, -1)
 
     def describe(self, planes: Tensor, places: Tensor, normals: Tensor) -> Tensor:
         responses = _read(planes, places)
@@ -118,6 +116,7 @@ class ActiveShapeModel:
 
     On each level, `iterations` times, points move up to `reach` pixels, and the shape is held within `limit`
     standard deviations of its first `modes` modes. Coarser levels use fewer: a half, and a quarter.
+    A move costs `inertia` for each squared pixel, which keeps points off distant look-alikes.
     """
 
     texture: Texture
@@ -129,6 +128,7 @@ class ActiveShapeModel:
     modes: int = 30
     limit: float = 3.0
     iterations: int = 5
+    inertia: float = 0.0
 
     def __call__(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
         """(N, K, 2) points, from (N,) pictures and (N, 2, 3) box frames."""
@@ -140,8 +140,10 @@ class ActiveShapeModel:
             bounds[self.modes * level // LEVELS[-1] :] = 0
             for _ in range(self.iterations):
                 normals = _normals(self.tangents, shapes)
-                places = shapes[:, :, None] * level + self.texture.candidates(normals, self.reach)
-                best = _distances(self.texture.describe(planes, places, normals), means, white).argmin(2)
+                moves = self.texture.candidates(normals, self.reach)
+                places = shapes[:, :, None] * level + moves
+                costs = _distances(self.texture.describe(planes, places, normals), means, white)
+                best = (costs + self.inertia * moves.square().sum(3)).argmin(2)
                 pose, weights = self.shapes.project(places.take_along_dim(best[..., None, None], 2)[:, :, 0] / level)
                 shapes = self.shapes.instance(pose, weights.clamp(-bounds, bounds))
         return similarity.apply(poses, shapes)

@@ -29,15 +29,16 @@ Method = Callable[[Pyramid, Tensor, Tensor], Tensor]
 
 TEXTURES: dict[str, list[Texture]] = {
     "Classical ASM": [Profiles(5), Profiles(8), Profiles(12), Profiles(16)],
-    "Gabor ASM": [GaborJets((4.0, 8.0)), GaborJets((6.0, 12.0)), GaborJets((8.0, 16.0))],
+    "Gabor ASM": [GaborJets((5.0, 10.0)), GaborJets((8.0, 16.0))],
 }
 ASM_CHOICES: dict[str, tuple[Any, ...]] = {
+    "inertia": (0.1, 0.4, 1.5),
     "reach": (1, 2, 4, 6),
     "modes": (8, 12, 20, 50),
     "limit": (1.5, 2.0),
-    "iterations": (2, 9, 15),
+    "iterations": (2, 10),
 }
-DISPLACEMENTS, PAPER_FACE = (-40, -30, -20, -10, 0, 10, 20, 30, 40), 180
+DISPLACEMENTS, PAPER_FACE = (-40, -20, -10, 0, 10, 20, 40), 180
 LOWER_LIP = 57
 IMM_POSES = ("Neutral", "Smiling", "Turned right", "Turned left", "Side light", "Free")
 # The points that both layouts have: chin, eye corners, mouth corners, and the middles of the lips.

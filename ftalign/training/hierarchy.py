@@ -23,7 +23,7 @@ from ftalign.training.samples import Samples, make_samples, reach_of
 # Negatives lie in a ring from this many cells to just beyond the search.
 RING_START = 1.3
 # How far points reach beyond the mean shape's square, as a share of it.
-SHAPE_SPREAD = 1.08
+SHAPE_SPREAD = 1.06
 
 
 def fit_hierarchy(

@@ -41,8 +41,8 @@ def _default_layers() -> list[NetworkLayerConfig]:
     return [
         NetworkLayerConfig(patch=0.68, cell=3, search=7, scale=0.07, roll=6),
         NetworkLayerConfig(patch=0.48, scale=0.04, roll=3),
-        NetworkLayerConfig(patch=0.34, radii=[3.0, 1.2]),
-        NetworkLayerConfig(patch=0.25, radii=[3.0, 1.2], temperature=0.4),
+        NetworkLayerConfig(patch=0.26, window=6, radii=[2.5, 1.0], temperature=0.45, alpha=3.0),
+        NetworkLayerConfig(patch=0.16, window=6, search=4, radii=[2.0, 1.0], temperature=0.4),
     ]
 
 
