@@ -12,7 +12,7 @@ from ftalign.kernels.haar import corner_offsets, haar_corners, haar_features, li
 from ftalign.kernels.integral import integral_image
 from ftalign.kernels.orientation import orientation_channels
 from ftalign.kernels.pyramid import build_pyramid
-from ftalign.kernels.suppression import suppress
+from ftalign.kernels.suppression import _nearby_pairs, suppress
 from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
 
@@ -154,3 +154,9 @@ def test_a_box_inside_a_better_one_is_suppressed_only_when_measured_by_the_small
     )
     assert suppress(*arguments).tolist() == [0, 1]
     assert suppress(*arguments, of_smaller=True).tolist() == [0]
+
+
+def test_a_long_column_of_boxes_is_not_compared_all_against_all():
+    corners = torch.stack([torch.zeros(4000), torch.arange(4000.0) * 8], 1)
+    first, _ = _nearby_pairs(torch.cat([corners, corners + 10], 1), torch.zeros(4000))
+    assert 4000 <= len(first) < 40_000

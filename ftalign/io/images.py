@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from ftalign.io.atomic import write_whole
@@ -24,6 +24,15 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 FLOAT_OVERSHOOT = 0.25
 DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 CHANNELS = (1, 2, 3, 4)
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class PictureError(ValueError):
@@ -102,8 +111,9 @@ def _decoding(name: str) -> Iterator[None]:
 
 def _decode(image: Image.Image, mode: str) -> np.ndarray:
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
+    # Not ImageOps.exif_transpose, which also rewrites the EXIF block and fails on the odd ones that cameras make.
+    if (turn := UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
     if image.mode in DEEP_MODES:  # Pillow's conversion would clip these instead of scaling them.
         pixels = np.array(image)
         fits = image.mode == "I" and pixels.min() >= 0 and pixels.max() < 1 << 16
