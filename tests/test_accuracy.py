@@ -39,5 +39,5 @@ def test_detection(aligner, indoor, research_data):
 def test_confidence_is_near_the_share_of_points_within_tolerance(aligner, indoor):
     faces = aligner(indoor.images, indoor.boxes[:, None]).to("cpu")
     within = accuracy.errors(accuracy.placer(aligner), indoor) <= 10
-    assert faces.confidence.mean() == pytest.approx(within.float().mean(), abs=0.05)
+    assert faces.confidence.mean().item() == pytest.approx(within.float().mean().item(), abs=0.05)
     assert faces.confidence[~within].mean() < faces.confidence[within].mean() - 0.15
