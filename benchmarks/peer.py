@@ -44,10 +44,11 @@ class Dlib:
         return [self.predictor(picture, box) for box in self.detector(picture, upsampling)]
 
     def found(self, data: Dataset) -> float:
+        """Without upsampling, which on these large faces is dlib's better setting."""
         limits = 0.08 * data.layout.normalising_distance(data.points)
         hits = 0
         for row, (truth, limit) in enumerate(zip(data.points, limits, strict=True)):
-            shapes = map(_points, self.align(data.read_picture(row).numpy(), 1))
+            shapes = map(_points, self.align(data.read_picture(row).numpy(), 0))
             hits += any((shape - truth).norm(dim=1).mean() <= limit for shape in shapes)
         return 100 * hits / len(data)
 

@@ -79,7 +79,7 @@ class Faces:
 
     def per_image(self) -> list[Self]:
         """One `Faces` for each picture, empty ones included, each as if its picture had come alone."""
-        index = torch.as_tensor(self.image_index)
+        index = torch.as_tensor(self.image_index, device="cpu")
         ends = index.bincount(minlength=self.num_images).cumsum(0).tolist()
         ordered = self[index.argsort(stable=True)]
         ordered = replace(ordered, image_index=ordered.image_index * 0)

@@ -74,6 +74,17 @@ def test_the_fake_card_does_catch_a_mix_up(model, fake_card):
         model(fake_pyramid(), *fake_boxes(1))
 
 
+@pytest.mark.parametrize("name", SHIPPED)
+def test_no_step_of_a_call_makes_a_tensor_on_the_default_device(name, portrait):
+    """This covers the steps that fake tensors cannot run: a tensor made without a device would have no values."""
+    aligner, images = ftalign.load(name, "cpu"), [portrait, portrait[:, 9:] / 255]
+    with torch.device("meta"):
+        found = aligner(images, rotations=(0, 90))
+        again = aligner(images, [found.boxes[:1], []]).per_image()
+    assert found.points.isfinite().all()
+    assert [len(faces) for faces in again] == [1, 0]
+
+
 @needs_card
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", SHIPPED)

@@ -115,9 +115,9 @@ def test_the_shipped_model_explains_each_layer(shipped, portrait):
 def test_layer_0_centres_a_moved_box(shipped, portrait):
     box = shipped.detect(portrait).boxes.cpu()
     moved = box + 0.22 * (box[0, 2] - box[0, 0]) * torch.tensor([1, 0, 1, 0])
-    expected = shipped(portrait, box).points
-    without = ftalign.Aligner(replace(shipped.model, landmarks=replace(shipped.model.landmarks, centring=None)))
-    assert gap(shipped(portrait, moved).points, expected) < min(3, gap(without(portrait, moved).points, expected))
+    centres = [shipped.explain(portrait, start)[0].points for start in (box, moved)]
+    assert gap(*centres) < 0.05 * (box[0, 2] - box[0, 0])
+    assert gap(shipped(portrait, moved).points, shipped(portrait, box).points) < 2
 
 
 @pytest.mark.parametrize(

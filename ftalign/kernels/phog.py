@@ -63,7 +63,7 @@ def dense_phog(channels: Tensor, levels: int, steps: int = 1, root: bool = False
 
     windows = np.arange(rows)[:, None] * width + np.arange(columns)
     index = windows[..., None] + (size_of_region * height + regions[:, 0]) * width + regions[:, 1]
-    values = means.view(-1, bins * count).index_select(0, torch.tensor(index.ravel()).to(channels.device))
+    values = means.view(-1, bins * count).index_select(0, torch.tensor(index.ravel(), device="cpu").to(channels.device))
     return values.view(rows, columns, -1, count).mul_(gain).permute(3, 0, 1, 2)
 
 

@@ -70,7 +70,7 @@ def build_pyramid(stacks: Sequence[Tensor], device: torch.device) -> Pyramid:
 
     table = np.stack(np.broadcast_arrays(offsets, strides, widths, heights, 1 << levels), -1)
     table = table[np.minimum(levels.T, top[:, None]), np.arange(len(top))[:, None]].astype(np.int32)
-    return Pyramid(pixels, torch.tensor(table).to(device), table)
+    return Pyramid(pixels, torch.tensor(table, device="cpu").to(device), table)
 
 
 def _pack(flat: list[Tensor], out: Tensor) -> None:
@@ -89,7 +89,7 @@ def _source_runs(
     """For each halved level, (R, 2): where the upper and lower source of each of its runs start."""
     counts = (rows * runs).ravel()
     columns = np.stack([counts, counts.cumsum() - counts, runs.ravel(), offsets.ravel(), strides.ravel()])
-    blocks = torch.tensor(columns, dtype=torch.int32).to(device)
+    blocks = torch.tensor(columns, dtype=torch.int32, device="cpu").to(device)
     total = int(counts.sum())
     block = torch.repeat_interleave(blocks[0], output_size=total)
     _, first, per_row, offset, stride = (column.index_select(0, block) for column in blocks)

@@ -128,7 +128,7 @@ class Scanner(BufferModule):
             mapping[number] = pixel * cell, pixel * (self.window * cell / 2 + 1 - np.array((left, top))) - 0.5
 
         windows = np.stack([*np.nonzero(owner >= 0), owner[owner >= 0]], 1, dtype=np.int32)
-        tensors = (torch.tensor(array).to(device) for array in (images, inside, windows, mapping))
+        tensors = (torch.tensor(array, device="cpu").to(device) for array in (images, inside, windows, mapping))
         index, mask, windows_there, mapping_there = tensors
         return Sheet(index, self._channels(canvas, mask), windows_there, mapping_there)
 

@@ -24,6 +24,7 @@ from ftalign.training.samples import Samples, make_samples, reach_of
 RING_START = 1.3
 # How far points reach beyond the mean shape's square, as a share of it.
 SHAPE_SPREAD = 1.06
+WINDOWS_AT_ONCE = 1 << 20
 
 
 def fit_hierarchy(
@@ -101,8 +102,9 @@ def _fit_classifiers(
 
     labels = (torch.arange(repeats, device=random.device) == 0).repeat_interleave(count)
     learners: list[HaarClassifier] = []
-    # A GPU takes all of a layer's points together, and a CPU as many as its memory likes.
-    for group in truth.split(rows_per_chunk(random.device, count * repeats * 2), 1):
+    # Points are boosted together, as many as memory and 32-bit indices allow.
+    together = min(rows_per_chunk(random.device, 2 * len(labels)), max(1, WINDOWS_AT_ONCE // len(labels)))
+    for group in truth.split(together, 1):
         shape = (repeats, *group.shape[:2])
         distance, angle = (
             random.uniform(RING_START, settings.search / 2 + 1.5, *shape),
