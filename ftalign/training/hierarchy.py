@@ -1,6 +1,7 @@
 """Training the hierarchical classifier network."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import ceil, pi
 
 import torch
@@ -20,7 +21,7 @@ from ftalign.training.random import Random
 from ftalign.training.regression import storable
 from ftalign.training.samples import Samples, make_samples, reach_of
 
-# Negatives lie in a ring from this many cells to just beyond the search.
+# Negatives lie at least this many cells from their point.
 RING_START = 1.3
 # How far points reach beyond the mean shape's square, as a share of it.
 SHAPE_SPREAD = 1.06
@@ -87,10 +88,10 @@ def _fit_classifiers(
 ) -> PointClassifiers:
     """One classifier for each of the (M, P, 2) points, which lie in a square `span` wide about the true `poses`."""
     stride = settings.patch * width / settings.window
-    view = ChannelView(
-        ceil(span / stride) + settings.window + settings.search - 1, settings.cell, stride, settings.window
-    )
-    count, repeats = len(poses), 1 + config.negatives * (1 if span else 4)
+    cells = ceil(span / stride) + settings.window
+    searched = ChannelView(cells + settings.search - 1, settings.cell, stride, settings.window)
+    view = replace(searched, cells=cells + 2 * round(settings.ring))
+    count, repeats = len(poses), 1 + settings.negatives
     noise = similarity.from_pose(
         random.uniform(-0.5, 0.5, count, 2) * stride,
         (random.normal(count) * settings.scale).exp(),
@@ -107,7 +108,7 @@ def _fit_classifiers(
     for group in truth.split(together, 1):
         shape = (repeats, *group.shape[:2])
         distance, angle = (
-            random.uniform(RING_START, settings.search / 2 + 1.5, *shape),
+            random.uniform(RING_START, settings.ring, *shape),
             random.uniform(0, 2 * pi, *shape),
         )
         distance[0] = 0
@@ -122,7 +123,7 @@ def _fit_classifiers(
             config.boosting,
             random,
         )
-    return PointClassifiers(view, _join(learners), settings.search)
+    return PointClassifiers(searched, _join(learners), settings.search)
 
 
 def _join(classifiers: list[HaarClassifier]) -> HaarClassifier:

@@ -13,6 +13,8 @@ class ClassifiersConfig(Settings):
     cell: PositiveInt = 2  # of this many pixels.
     search: Annotated[int, Field(ge=3)] = 5  # Cells across a confidence map.
     learners: PositiveInt = 50
+    negatives: PositiveInt = 2  # For each positive,
+    ring: Annotated[float, Field(ge=2)] = 3.5  # up to this many cells from it.
     scale: NonNegativeFloat = 0.03  # Standard deviations of the log size
     roll: NonNegativeFloat = 2.0  # and of the roll in degrees that the classifiers must bear.
     temperature: NonNegativeFloat = 0.6  # 0 takes each map's peak alone, as the paper does.
@@ -24,10 +26,12 @@ class CentringConfig(ClassifiersConfig):
     patch: PositiveFloat = 1.05
     cell: PositiveInt = 3
     search: Annotated[int, Field(ge=3)] = 7
-    learners: PositiveInt = 96
+    learners: PositiveInt = 192
+    negatives: PositiveInt = 8
+    ring: Annotated[float, Field(ge=2)] = 6.0
     scale: NonNegativeFloat = 0.09
     roll: NonNegativeFloat = 5.0
-    temperature: PositiveFloat = 1.5
+    temperature: PositiveFloat = 1.0
     rolls: list[float] = Field(default=[-16.0, 0.0, 16.0], min_length=1)
 
 
@@ -39,8 +43,8 @@ class NetworkLayerConfig(ClassifiersConfig):
 
 def _default_layers() -> list[NetworkLayerConfig]:
     return [
-        NetworkLayerConfig(patch=0.68, cell=3, search=7, scale=0.07, roll=6),
-        NetworkLayerConfig(patch=0.42, window=7, scale=0.04, roll=3),
+        NetworkLayerConfig(patch=0.68, cell=3, search=7, ring=5, scale=0.07, roll=6),
+        NetworkLayerConfig(patch=0.42, window=7, ring=4, scale=0.04, roll=3),
         NetworkLayerConfig(patch=0.26, window=6, search=4, radii=[2.5, 1.0], temperature=0.45, alpha=3.0),
         NetworkLayerConfig(patch=0.16, window=6, search=4, radii=[2.0, 1.0], temperature=0.4),
     ]
@@ -51,7 +55,6 @@ class HierarchyConfig(TrainingConfig):
 
     samples: PositiveInt = 8000
     modes: PositiveInt = 36
-    negatives: PositiveInt = 2  # For each positive.
     augmentation: Augmentation = Augmentation(cover=0.1, low_resolution=0.08)
     boosting: BoostingConfig = BoostingConfig(features=600, sample=1536, shortlist=6)
     centring: CentringConfig = CentringConfig()
