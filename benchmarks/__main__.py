@@ -5,11 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import torch
+
 import ftalign
 from benchmarks import accuracy, peer, resources
 from benchmarks.timing import one_core, print_header, print_row, rates
 from ftalign.aligner import WEIGHTS
+from ftalign.boxes import read_seeds
 from ftalign.io.images import read_grey
+from ftalign.kernels.pyramid import build_pyramid
+from ftalign.models.parts import Parts
 from train.data import faces_300w
 
 
@@ -58,6 +64,18 @@ def speed_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
         for name, contest in contests.items():
             theirs, ours = rates(*contest)
             print_row(name, f"{theirs:,.0f}", f"{ours:,.0f} ({ours / theirs:.2f}x)")
+        print_row("Share of `parts`' time in its dense maps", "", f"{maps_share(aligner.device, pictures, boxes):.0%}")
+
+
+def maps_share(device: torch.device, pictures: list[np.ndarray], boxes: list[np.ndarray]) -> float:
+    aligner = ftalign.load("parts", device)
+    model, seeds = aligner.model.landmarks, read_seeds(boxes, None, len(pictures), device)
+    assert isinstance(model, Parts)
+    maps = partial(
+        model.search.maps, build_pyramid(list(map(read_grey, pictures)), device), seeds.image_index, seeds.frames()
+    )
+    whole_rate, maps_rate = rates(1, partial(aligner, pictures, boxes), maps)
+    return whole_rate / maps_rate
 
 
 def resource_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
