@@ -9,23 +9,25 @@ import numpy as np
 import torch
 
 import ftalign
-from benchmarks import accuracy, peer, resources
+from benchmarks import accuracy, jobs, own_objects, peer, resources, trust, video
 from benchmarks.timing import one_core, print_header, print_row, rates
 from ftalign.aligner import WEIGHTS
 from ftalign.boxes import read_seeds
 from ftalign.io.images import read_grey
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.models.parts import Parts
+from ftalign.runtime import pick_device
 from train.data import faces_300w
 
 
-def accuracy_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
+def accuracy_rows(data: Path, device: str) -> None:
+    aligner, dlib = ftalign.load(device=device), peer.Dlib()
     common, indoor = faces_300w(data, "common"), faces_300w(data, "indoor")
     rivals = dlib.place, accuracy.placer(aligner)
     plain = [accuracy.nme(place, common) for place in rivals]
     print_row("NME from boxes, common", *(f"{error:.2f}" for error in plain))
     print_row("NME from boxes, indoor", *(f"{accuracy.nme(place, indoor):.2f}" for place in rivals))
-    for name, change in accuracy.CHANGES.items():
+    for name, change in (accuracy.CHANGES | {"a fifth of the box covered": accuracy.covered(data)}).items():
         errors = [accuracy.nme(place, common, change) for place in rivals]
         print_row(
             f"NME on common, {name}", *(f"{e:.2f} ({e / p - 1:+.1%})" for e, p in zip(errors, plain, strict=True))
@@ -39,7 +41,8 @@ def accuracy_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None
     print_row("False faces a picture", f"{dlib.false_faces(data):.3f}", f"{accuracy.false_faces(aligner, data):.3f}")
 
 
-def speed_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
+def speed_rows(data: Path, device: str) -> None:
+    aligner, dlib = ftalign.load(device=device), peer.Dlib()
     faces = faces_300w(data, "common")[:256]
     pictures = [faces.read_picture(row).numpy() for row in range(len(faces))]
     boxes, rectangles = list(faces.start_boxes()[:, None].numpy()), peer.rectangles(faces.start_boxes())
@@ -78,22 +81,45 @@ def maps_share(device: torch.device, pictures: list[np.ndarray], boxes: list[np.
     return whole_rate / maps_rate
 
 
-def resource_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
+def resource_rows(data: Path, device: str) -> None:
     sizes = (path.stat().st_size / 1e6 for path in (peer.MODEL, WEIGHTS / "hybrid.safetensors"))
     print_row("Default model with its detector", *(f"{size:.1f} MB" for size in sizes))
     photos = sorted((data / "fddb" / "train").rglob("*.jpg"))
     for count in (1, 500, 5000):
-        usage = resources.align_usage(photos, count, str(aligner.device))
-        print_row(f"`ftalign align`, photos: {count:,}", "", f"{usage.seconds:.1f} s in {usage.gigabytes:.2f} GB")
+        usage = resources.align_usage(photos, count, device)
+        print_row(f"`ftalign align`, photos: {count:,}", "", str(usage))
 
 
-def training_rows(aligner: ftalign.Aligner, dlib: peer.Dlib, data: Path) -> None:
-    usage, trained = resources.training_usage(data / "300w" / "train", "hybrid", str(aligner.device))
-    error = accuracy.nme(accuracy.placer(trained), faces_300w(data, "common"))
-    print_row("Training, default config", "", f"{usage.seconds:.0f} s in {usage.gigabytes:.1f} GB, NME {error:.2f}")
+def trust_rows(data: Path, device: str) -> None:
+    aligner, indoor = ftalign.load(device=device), faces_300w(data, "indoor")
+    for name, figure in trust.trust_figures(aligner, indoor).items():
+        print_row(f"{name}, indoor", "", f"{figure:.3f}")
+    print_row("Boxes on no face with a `quality` under 0.1", "", f"{trust.rejected_background(aligner, data):.1f}%")
+    for part in ("common", "indoor"):
+        faces = faces_300w(data, part)
+        for name, count, error in trust.breakdown(faces, accuracy.errors(accuracy.placer(aligner), faces).mean(1)):
+            print_row(f"{name}, {part} ({count} faces)", "", f"{error:.2f}")
+        for width in (96, 48, 32, 24):
+            error = accuracy.nme(accuracy.placer(aligner), faces, partial(accuracy.reduced, width=width))
+            print_row(f"Reduced to a box of {width} pixels, {part}", "", f"{error:.2f}")
 
 
-SECTIONS = {"accuracy": accuracy_rows, "speed": speed_rows, "resources": resource_rows, "training": training_rows}
+SECTIONS = {
+    "accuracy": accuracy_rows,
+    "trust": trust_rows,
+    "speed": speed_rows,
+    "resources": resource_rows,
+    "tracking": video.tracking_rows,
+    "overhead": jobs.overhead_rows,
+    "growth": jobs.growth_rows,
+    "kills": jobs.kill_rows,
+    "wings": own_objects.wing_rows,
+    "methods": own_objects.method_rows,
+    "imm": own_objects.imm_rows,
+    "five-points": own_objects.five_point_rows,
+    "scale": own_objects.scale_rows,
+    "ranks": own_objects.rank_rows,
+}
 
 
 def main() -> None:
@@ -102,10 +128,10 @@ def main() -> None:
     parser.add_argument("--device", help="where ftalign runs; dlib always runs on the CPU")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     arguments = parser.parse_args()
-    aligner, dlib = ftalign.load(device=arguments.device), peer.Dlib()
-    print_header("", "dlib", f"ftalign on {aligner.device}")
+    device = str(pick_device(arguments.device))
+    print_header("", "dlib", f"ftalign on {device}")
     for name in arguments.only:
-        SECTIONS[name](aligner, dlib, arguments.data)
+        SECTIONS[name](arguments.data, device)
 
 
 if __name__ == "__main__":

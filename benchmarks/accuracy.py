@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ftalign import Aligner, Dataset, evaluate
+from ftalign.io.images import read_grey
 from ftalign.shapes import similarity
 from train.data import pictures_without_faces
 from train.fddb import read_fddb, recall
@@ -56,11 +57,38 @@ def rolled(picture: np.ndarray, points: Tensor, box: Tensor, random: np.random.G
     return cv2.warpAffine(picture, turn, picture.shape[::-1]), similarity.apply(torch.tensor(turn).float(), points), box
 
 
+def reduced(picture: np.ndarray, points: Tensor, box: Tensor, random: np.random.Generator, width: int = 48) -> tuple:
+    """Until the box is `width` pixels wide."""
+    zoom = width / float(box[2] - box[0])
+    small = cv2.resize(picture, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+    return small, (points + 0.5) * zoom - 0.5, (box + 0.5) * zoom - 0.5
+
+
+def covered(data: Path) -> Change:
+    """A square of a fifth of the box's area, anywhere in the box, cut from a test picture without faces."""
+    paths = pictures_without_faces(data, test=True)
+
+    def change(picture: np.ndarray, points: Tensor, box: Tensor, random: np.random.Generator) -> tuple:
+        side, source = (
+            round(float(0.2 * (box[2:] - box[:2]).prod()) ** 0.5),
+            read_grey(paths[random.integers(len(paths))]),
+        )
+        top, left = (random.integers(max(1, length - side)) for length in source.shape)
+        x, y = (max(0, round(random.uniform(float(box[axis]), float(box[axis + 2]) - side))) for axis in (0, 1))
+        hidden = picture.copy()
+        square = hidden[y : y + side, x : x + side]
+        square[:] = np.pad(source[top:, left:], (0, side), "reflect")[: square.shape[0], : square.shape[1]]
+        return hidden, points, box
+
+    return change
+
+
 CHANGES: dict[str, Change] = {
     "boxes moved by 20%": moved,
     "boxes 25% taller": taller,
     "enlarged 5x, with noise": enlarged,
     "rolled by 30 degrees": rolled,
+    "reduced to a box of 48 pixels": reduced,
 }
 
 
@@ -70,9 +98,8 @@ def errors(place: Place, data: Dataset, change: Change = unchanged) -> Tensor:
     for rows in torch.arange(len(data)).split(PICTURES_AT_ONCE):
         changed = [change(data.read_picture(n).numpy(), data.points[n], boxes[n], random) for n in rows.tolist()]
         pictures, points, starts = zip(*changed, strict=True)
-        truth = torch.stack(points)
-        distances = (place(list(pictures), torch.stack(starts)) - truth).norm(dim=2)
-        found.append(100 * distances / data.layout.normalising_distance(truth)[:, None])
+        altered = data[rows].with_points(torch.stack(points), data.layout)
+        found.append(altered.errors(place(list(pictures), torch.stack(starts))))
     return torch.cat(found)
 
 

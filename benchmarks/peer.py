@@ -1,5 +1,7 @@
 """dlib with its 100 MB model, behind the interfaces that the benchmark measures."""
 
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -31,17 +33,40 @@ def _points(shape: object) -> Tensor:
     return torch.tensor([(point.x, point.y) for point in shape.parts()]).float()  # type: ignore[attr-defined]
 
 
+def train_dlib(data: Dataset) -> Callable[[list[np.ndarray], Tensor], Tensor]:
+    """A predictor trained from the data's boxes with dlib's default options, on mirrored pictures too."""
+    pictures, objects, order = [], [], data.layout.mirror_order()
+    for row, (points, box) in enumerate(zip(data.points, data.start_boxes(), strict=True)):
+        picture = data.read_picture(row).numpy()
+        flip, across = torch.tensor([-1, 1]), torch.tensor([picture.shape[1] - 1, 0])
+        mirrored = points[order] * flip + across, (box.view(2, 2) * flip + across).sort(0).values.flatten()
+        pictures += [picture, picture[:, ::-1].copy()]
+        for shape, corners in ((points, box), mirrored):
+            parts = dlib.points([dlib.point(*point) for point in shape.round().int().tolist()])
+            objects.append([dlib.full_object_detection(rectangles(corners[None])[0], parts)])
+    options = dlib.shape_predictor_training_options()
+    options.oversampling_amount, options.num_threads = 10, torch.get_num_threads()
+    return partial(_place, dlib.train_shape_predictor(pictures, objects, options))
+
+
+def _place(predictor: Callable, pictures: list[np.ndarray], boxes: Tensor) -> Tensor:
+    return torch.stack(list(map(_points, map(predictor, pictures, rectangles(boxes)))))
+
+
 class Dlib:
     def __init__(self) -> None:
         self.predictor = dlib.shape_predictor(str(MODEL))
         self.detector = dlib.get_frontal_face_detector()
 
     def place(self, pictures: list[np.ndarray], boxes: Tensor) -> Tensor:
-        return torch.stack(list(map(_points, map(self.predictor, pictures, rectangles(boxes)))))
+        return _place(self.predictor, pictures, boxes)
 
     def align(self, picture: np.ndarray, upsampling: int) -> list:
         """One upsampling finds faces from 40 pixels, and none from 80."""
         return [self.predictor(picture, box) for box in self.detector(picture, upsampling)]
+
+    def first_face(self, picture: np.ndarray) -> np.ndarray:
+        return _points(self.align(picture, 0)[0]).numpy()
 
     def found(self, data: Dataset) -> float:
         """Without upsampling, which on these large faces is dlib's better setting."""

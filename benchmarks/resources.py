@@ -16,6 +16,9 @@ class Usage(NamedTuple):
     seconds: float
     gigabytes: float
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s in {self.gigabytes:.2f} GB"
+
 
 # A child inherits its parent's peak memory as a floor, so a small process in between starts the real one.
 LAUNCHER = """

@@ -1,16 +1,17 @@
 """Loading a model and running it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
-from ftalign.batching import Pictures
+from ftalign.batching import Pictures, halves
 from ftalign.boxes import Seeds, read_seeds
-from ftalign.faces import COLUMNS, Faces
+from ftalign.faces import Faces
 from ftalign.io.model_file import read_model, write_model
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.models.hierarchy import LayerDetails
@@ -22,18 +23,25 @@ from ftalign.shapes import similarity
 from ftalign.shapes.layout import Layout
 from ftalign.streaming import Result, stream_results
 
+if TYPE_CHECKING:
+    from ftalign.report import Report
+
 WEIGHTS = Path(__file__).parent / "weights"
 # Smaller faces cannot be told from noise, and the search grows as the inverse square of this.
 SMALLEST_FACE = 12
 
 
-def load(model: str | PathLike[str] = "hybrid", device: torch.device | str | None = None) -> "Aligner":
-    """A shipped model by name, or a saved one by path. `device=None` means CUDA if there is a card."""
+def model_path(model: str | PathLike[str]) -> Path:
     shipped = {path.stem: path for path in sorted(WEIGHTS.glob("*.safetensors"))}
     path = shipped.get(model, Path(model)) if isinstance(model, str) else Path(model)
     if not path.is_file():
         raise FileNotFoundError(f"{model}: not a model file, nor a shipped model ({', '.join(shipped)})")
-    device = pick_device(device)
+    return path
+
+
+def load(model: str | PathLike[str] = "hybrid", device: torch.device | str | None = None) -> "Aligner":
+    """A shipped model by name, or a saved one by path. `device=None` means CUDA if there is a card."""
+    path, device = model_path(model), pick_device(device)
     with computing(device):
         return Aligner(read_model(path, Model).to(device))
 
@@ -42,15 +50,17 @@ def load(model: str | PathLike[str] = "hybrid", device: torch.device | str | Non
 class Search:
     """The detector's options."""
 
-    min_size: float
+    min_size: float | None
     min_score: float
-    rotations: Sequence[int]
+    rotations: Sequence[int] | None
 
     def __post_init__(self) -> None:
-        if not SMALLEST_FACE <= self.min_size < torch.inf:
+        if self.min_size is not None and not SMALLEST_FACE <= self.min_size < torch.inf:
             raise ValueError(f"min_size must be at least {SMALLEST_FACE} pixels, got {self.min_size}")
         if not 0 <= self.min_score <= 1:
             raise ValueError(f"min_score must be from 0 to 1, got {self.min_score}")
+        if self.rotations is None:
+            return
         turns = list(self.rotations) if isinstance(self.rotations, Iterable) else []
         if not turns or any(turn % 90 for turn in turns):
             raise ValueError(f"rotations must list multiples of 90 degrees, such as (0, 90), got {self.rotations}")
@@ -62,6 +72,8 @@ class Aligner:
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.report: Report | None = None
+        """After `train`, how the model did on the groups that were kept back."""
 
     @property
     def device(self) -> torch.device:
@@ -74,21 +86,27 @@ class Aligner:
     def __repr__(self) -> str:
         return f"Aligner({self.model.method}, {len(self.layout)} points, on {self.device})"
 
+    def _repr_html_(self) -> str:
+        from ftalign.display.notebook import aligner_html
+
+        return aligner_html(self)
+
     def __call__(
         self,
         images: Any,
         boxes: Any = None,
         *,
         image_index: Any = None,
-        min_size: float = 40,
+        min_size: float | None = None,
         min_score: float = 0.5,
         bgr: bool = False,
-        rotations: Sequence[int] = (0,),
+        rotations: Sequence[int] | None = None,
     ) -> Faces:
         """Faces and landmarks in one picture or many: paths, arrays, tensors or PIL images.
 
         Without `boxes`, faces from `min_size` pixels wide are detected at each quarter turn in `rotations`,
-        and kept from `min_score`. With `boxes`, there is exactly one row for each box, in the caller's order.
+        and kept from `min_score`. The first two default to the model's own: 40 and (0,) for faces.
+        With `boxes`, there is exactly one row for each box, in the caller's order.
         They are an (n, 4) array for each picture, a flat (N, 4) array with `image_index`, or `Faces`.
         `bgr` says that colour arrays and tensors are in OpenCV's order.
         """
@@ -103,10 +121,10 @@ class Aligner:
         self,
         images: Any,
         *,
-        min_size: float = 40,
+        min_size: float | None = None,
         min_score: float = 0.5,
         bgr: bool = False,
-        rotations: Sequence[int] = (0,),
+        rotations: Sequence[int] | None = None,
     ) -> Faces:
         """Boxes, scores and angles alone. Passing the result as `boxes` adds the points."""
         with computing(self.device):
@@ -138,42 +156,60 @@ class Aligner:
         """Write one file with all that the model needs."""
         write_model(self.model, path)
 
-    def _run(self, pictures: Pictures, search: Search, seeds: Seeds | None, with_points: bool) -> Faces:
-        nothing = Faces.empty(self.layout, self.device)
-        if not with_points:
-            nothing = replace(nothing, points=nothing.points[:, :0], confidence=nothing.confidence[:, :0])
-        parts, rows = [nothing], []
-        sizes: list[tuple[int, int]] = []
-        with torch.inference_mode():
-            for batch in pictures.batches(self.device):
-                pyramid, first = build_pyramid(batch, self.device), len(sizes)
-                sizes += map(tuple, pyramid.host_table[:, 0, 2:4].tolist())
-                local = self._detect(pyramid, search) if seeds is None else seeds
-                if seeds is not None and len(pyramid) < len(pictures):
-                    rows.append(((seeds.image_index >= first) & (seeds.image_index < len(sizes))).nonzero()[:, 0])
-                    local = Seeds(seeds.image_index[rows[-1]] - first, *(column[rows[-1]] for column in seeds[1:]))
-                if len(local.boxes):
-                    found = self._align(pyramid, local, with_points)
-                    parts.append(replace(found, image_index=local.image_index + first))
-                del pyramid  # Before the next one is built.
-        # Joined outside inference mode, so that callers get ordinary tensors.
-        joined: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in COLUMNS}
-        faces = replace(nothing, **joined, image_sizes=tuple(sizes))
-        return faces[torch.cat(rows).argsort()] if rows else faces
-
-    def _detect(self, pyramid: Pyramid, search: Search) -> Seeds:
+    def find(self, pyramid: Pyramid, search: Search) -> Seeds:
+        """The detector alone, on pictures that are already packed."""
         if self.model.detector is None:
             raise ValueError("this model has no detector, so it needs boxes")
         found = self.model.detector(pyramid, search.min_size, search.min_score, search.rotations)
         return Seeds(found.image_index, similarity.to_boxes(found.poses), found.scores, similarity.roll_of(found.poses))
 
-    def _align(self, pyramid: Pyramid, seeds: Seeds, with_points: bool) -> Faces:
+    def _run(self, pictures: Pictures, search: Search, seeds: Seeds | None, with_points: bool) -> Faces:
+        parts: list[Sequence[Tensor]] = []
+        rows: list[Tensor] = []
+        sizes: list[tuple[int, int]] = []
+
+        def run_batch(batch: list[Tensor]) -> None:
+            pyramid, first = build_pyramid(batch, self.device), len(sizes)
+            local, own = seeds or self.find(pyramid, search), []
+            if seeds is not None and len(pyramid) < len(pictures):
+                own = [((seeds.image_index >= first) & (seeds.image_index < first + len(pyramid))).nonzero()[:, 0]]
+                local = Seeds(seeds.image_index[own[0]] - first, *(column[own[0]] for column in seeds[1:]))
+            if len(local.boxes):
+                parts.append((*self._align(pyramid, local, with_points), local.image_index + first))
+            rows.extend(own)
+            sizes.extend(map(tuple, pyramid.host_table[:, 0, 2:4].tolist()))
+
+        with torch.inference_mode():
+            for batch in pictures.batches(self.device):
+                _within_memory(run_batch, batch)
+        # Joined outside inference mode, so that callers get ordinary tensors.
+        columns = [torch.cat(column) for column in zip(*parts, strict=True)] or self._no_columns(with_points)
+        faces = Faces(*columns, self.layout, tuple(sizes), self.model.landmarks.mean)  # type: ignore[call-arg, arg-type]
+        return faces[torch.cat(rows).argsort()] if rows else faces
+
+    def _no_columns(self, with_points: bool) -> list[Tensor]:
+        count, none = len(self.layout) * with_points, self.model.landmarks.mean.new_zeros
+        return [none(0, count, 2), none(0, 4), none(0), none(0), none(0, count), none(0), none(0, dtype=torch.long)]
+
+    def _align(self, pyramid: Pyramid, seeds: Seeds, with_points: bool) -> tuple[Tensor, ...]:
+        """All of `Faces`' columns but the last."""
         count, angles = len(seeds.boxes), seeds.angles
         if with_points:
-            points, quality, confidence = self.model(pyramid, seeds.image_index, seeds.frames())
-            measured = similarity.roll_of(similarity.fit(self.model.landmarks.mean, points))
-            angles = torch.where(angles.isnan(), measured, angles)
+            points, quality, confidence, poses = self.model(pyramid, seeds.image_index, seeds.frames())
+            angles = torch.where(angles.isnan(), similarity.roll_of(poses), angles)
         else:
             points, confidence = angles.new_zeros(count, 0, 2), angles.new_zeros(count, 0)
             quality = angles.new_full((count,), torch.nan)
-        return Faces(points, seeds.boxes, seeds.scores, quality, confidence, angles, seeds.image_index, self.layout, ())
+        return points, seeds.boxes, seeds.scores, quality, confidence, angles
+
+
+def _within_memory(run: Callable[[list[Tensor]], None], batch: list[Tensor]) -> None:
+    """Run a batch, or its halves if the device has no room for it."""
+    try:
+        return run(batch)
+    except torch.OutOfMemoryError:
+        if not (parts := halves(batch)):
+            raise
+    # Only here has the traceback let go of the failed run's tensors.
+    for part in parts:
+        _within_memory(run, part)

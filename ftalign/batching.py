@@ -1,6 +1,8 @@
 """From a caller's pictures to batches of bounded size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import starmap
 from os import PathLike
 from typing import Any
 
@@ -9,11 +11,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ftalign.io.images import PictureError, read_grey
+from ftalign.io.images import PictureError, read_colour, read_grey
+from ftalign.io.read_ahead import Later, read_ahead
 
-# A batch of this many pixels stays in a CPU's last cache, or keeps a GPU busy.
-BATCH_PIXELS = {"cpu": 1 << 24, "cuda": 1 << 28}
+# A batch of this many pixels keeps a GPU busy. On a CPU, its pyramid is as large a block as glibc will reuse.
+BATCH_PIXELS = {"cpu": 21_000_000, "cuda": 1 << 28}
 BATCH_PICTURES = {"cpu": 64, "cuda": 256}
+FIRST_AHEAD = 2
 
 
 def is_one_input(images: Any) -> bool:
@@ -31,11 +35,28 @@ def read_one(picture: Any, name: str, bgr: bool) -> Tensor:
     return grey[0] if grey.ndim == 3 else grey
 
 
-class Pictures:
-    """The `images` argument of a call. Files are decoded only as their batch comes up."""
+def colour_planes(picture: Any, name: str, bgr: bool) -> Tensor:
+    """(3 * B, H, W) uint8: red, green and blue of each picture in turn."""
+    return read_colour(picture, name, bgr).movedim(-1, -3).flatten(0, -3)
 
-    def __init__(self, images: Any, bgr: bool) -> None:
-        self.bgr = bgr
+
+def pictures_ahead(device: torch.device, pixels: int) -> int:
+    """How many to decode ahead: about a batch, if they are like the latest, which had this many pixels."""
+    return min(BATCH_PIXELS[device.type] // pixels + 1, BATCH_PICTURES[device.type]) if pixels else FIRST_AHEAD
+
+
+def halves(batch: list[Tensor]) -> list[list[Tensor]]:
+    """A batch of pictures or stacks in two parts, or in none if it is one picture."""
+    if len(batch) > 1:
+        return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+    return [[half] for half in batch[0].chunk(2)] if batch[0].shape[:-2].numel() > 1 else []
+
+
+class Pictures:
+    """The `images` argument of a call. Files are decoded only as their batch comes near, as grey or by `read`."""
+
+    def __init__(self, images: Any, bgr: bool, read: Callable[[Any, str, bool], Tensor] | None = None) -> None:
+        self.bgr, self.read = bgr, read
         self.alone = is_one_input(images)
         self.stacked = self.alone and getattr(images, "ndim", None) == 4
         self.items: Any = images if self.stacked else [images] if self.alone else list(images)
@@ -50,16 +71,19 @@ class Pictures:
             pixels = np.prod(self.items.shape[2:] if isinstance(self.items, Tensor) else self.items.shape[1:3])
             count = max(1, budget // max(1, int(pixels)))
             for start in range(0, len(self), count):
-                yield [read_grey(self.items[start : start + count], "images", self.bgr)]
+                yield [(self.read or read_grey)(self.items[start : start + count], "images", self.bgr)]
             return
         batch: list[Tensor] = []
-        pixels = 0
-        for index, item in enumerate(self.items):
-            grey = read_one(item, "image" if self.alone else f"images[{index}]", self.bgr)
-            if batch and pixels + grey.numel() > budget:
+        pixels = latest = 0
+        for picture in read_ahead(starmap(self._start, enumerate(self.items)), lambda: pictures_ahead(device, latest)):
+            if batch and pixels + picture.numel() > budget:
                 yield batch
                 batch, pixels = [], 0
-            batch.append(grey)
-            pixels += grey.numel()
+            batch.append(picture)
+            pixels += (latest := picture.numel())
         if batch:
             yield batch
+
+    def _start(self, index: int, item: Any) -> Tensor | Later:
+        work = partial(self.read or read_one, item, "image" if self.alone else f"images[{index}]", self.bgr)
+        return Later(work) if isinstance(item, str | PathLike) and len(self) > 1 else work()

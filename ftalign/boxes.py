@@ -92,6 +92,10 @@ def _flatten(boxes: Any, num_images: int) -> tuple[Tensor, Tensor]:
         raise ValueError(f"a flat array of boxes for {num_images} images needs image_index=, to say whose they are")
     if len(boxes) != num_images:
         raise ValueError(f"boxes must have one (n, 4) array for each of {num_images} images, got {len(boxes)}")
+    if all(isinstance(array, np.ndarray) and array.ndim == 2 and array.shape[1] == 4 for array in boxes) and len(boxes):
+        # The common case, without a tensor for each picture.
+        owners = np.repeat(np.arange(num_images), list(map(len, boxes)))
+        return torch.from_numpy(owners), as_boxes(np.concatenate(boxes), "boxes")
     arrays = [as_boxes(array, f"boxes[{image}]") for image, array in enumerate(boxes)]
     index = torch.from_numpy(np.repeat(np.arange(num_images), [array.shape[0] for array in arrays]))
     filled = [array for array in arrays if array.shape[0]] or [as_boxes([], "boxes")]

@@ -36,4 +36,7 @@ def draw(image: Picture, faces: Faces, bgr: bool = False) -> Image.Image:
         radius = round(max(1, size / 100) * 2**SHIFT)
         for point, colour in zip(fixed.tolist(), colours.tolist(), strict=True):
             cv2.circle(canvas, point, radius, colour, cv2.FILLED, cv2.LINE_AA, SHIFT)
+    for box, track in zip(faces.boxes, () if faces.track_id is None else faces.track_id, strict=False):
+        corner, height = (round(float(box[0])), round(float(box[1])) - 4), max(float(box[2] - box[0]) / 250, 0.4)
+        cv2.putText(canvas, str(track), corner, cv2.FONT_HERSHEY_SIMPLEX, height, BOX, 1 + int(height), cv2.LINE_AA)
     return Image.fromarray(canvas)

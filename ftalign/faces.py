@@ -35,14 +35,10 @@ class Faces:
     layout: Layout
     image_sizes: tuple[tuple[int, int], ...]
     """The upright width and height of every picture, with faces or not."""
-
-    @classmethod
-    def empty(cls, layout: Layout, device: torch.device, image_sizes: tuple[tuple[int, int], ...] = ()) -> Self:
-        def none(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-            return torch.zeros(0, *shape, dtype=dtype, device=device)
-
-        points, confidence = none(len(layout), 2), none(len(layout))
-        return cls(points, none(4), none(), none(), confidence, none(), none(dtype=torch.long), layout, image_sizes)
+    mean_shape: Tensor | None = None
+    """(K, 2) the model's, which crops of other layouts are aligned to."""
+    track_id: Tensor | None = None
+    """(N,) from a `Tracker`."""
 
     @property
     def num_images(self) -> int:
@@ -53,6 +49,11 @@ class Faces:
 
     def __repr__(self) -> str:
         return f"Faces({len(self)} in {self.num_images} images, {self.points.shape[1]} points each)"
+
+    def _repr_html_(self) -> str:
+        from ftalign.display.notebook import faces_html
+
+        return faces_html(self)
 
     def __getitem__(self, index: Any) -> Self:
         """The faces chosen by an index, slice, mask or list of indices."""
@@ -71,7 +72,8 @@ class Faces:
 
     def to(self, device: torch.device | str) -> Self:
         """The same faces as tensors on `device`."""
-        return self._map(lambda column: torch.as_tensor(column, device=device))
+        mean = None if self.mean_shape is None else self.mean_shape.to(device)
+        return self._map(lambda column: torch.as_tensor(column, device=device), mean_shape=mean)
 
     def numpy(self) -> Self:
         """The same faces with NumPy arrays in place of tensors."""
@@ -89,4 +91,5 @@ class Faces:
         ]
 
     def _map(self, function: Callable[[Any], Any], **changes: Any) -> Self:
-        return replace(self, **{name: function(getattr(self, name)) for name in COLUMNS}, **changes)
+        names = COLUMNS if self.track_id is None else (*COLUMNS, "track_id")
+        return replace(self, **{name: function(getattr(self, name)) for name in names}, **changes)

@@ -1,86 +1,62 @@
 """Measuring a model on labelled data."""
 
-from dataclasses import dataclass
 from os import PathLike
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.aligner import Aligner
 from ftalign.dataset import Dataset
 from ftalign.io.datasets import read_dataset
+from ftalign.label_checks import refuse_flipped
+from ftalign.report import Report
 from ftalign.shapes import similarity
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Report:
-    """Errors are in percent of the layout's normalising distance.
-
-    `point_errors` (N, K) and `pixel_errors` (N, K) are from boxes. `detected_errors` (N,) is the mean error of
-    the best face that the default call returns with no box: infinite if it returns none, None with no detector.
-    """
-
-    point_errors: Tensor
-    pixel_errors: Tensor
-    detected_errors: Tensor | None
-    tolerance: float
-
-    @property
-    def errors(self) -> Tensor:
-        """(N,) mean error of each shape."""
-        return self.point_errors.mean(1)
-
-    @property
-    def nme(self) -> float:
-        return float(self.errors.mean())
-
-    @property
-    def failures(self) -> float:
-        """The percentage of fits from boxes that are outside the fit tolerance."""
-        return 100 * float((self.errors > self.tolerance).float().mean())
-
-    @property
-    def found(self) -> float | None:
-        """The percentage of shapes that the default call, with no box, fits within the tolerance."""
-        if self.detected_errors is None:
-            return None
-        return 100 * float((self.detected_errors <= self.tolerance).float().mean())
-
-    def summary(self) -> dict[str, float | None]:
-        return {
-            "shapes": len(self.errors),
-            "nme": self.nme,
-            "median_nme": float(self.errors.quantile(0.5)),
-            "mean_pixels": float(self.pixel_errors.mean()),
-            "tolerance": self.tolerance,
-            "failures": self.failures,
-            "found": self.found,
-        }
-
-    def __repr__(self) -> str:
-        figures = (f"{name}={value:.4g}" for name, value in self.summary().items() if value is not None)
-        return f"Report({', '.join(figures)})"
+# A result whose points lie further than this many box widths from an object's is of something else.
+ELSEWHERE = 0.5
 
 
 def evaluate(aligner: Aligner, data: Dataset | str | PathLike[str]) -> Report:
-    """Measure a model from the data's boxes, and from its own detector.
+    """Measure a model from the data's boxes or, if it has none, from those that the model finds.
 
-    Data without boxes starts from the upright squares that suit the labelled points best.
+    An object that is not found, or not looked for, starts from the upright square that suits its labels best.
     """
-    data = data if isinstance(data, Dataset) else read_dataset(data)
-    if len(data.layout) != len(aligner.layout):
-        raise ValueError(f"the model places {len(aligner.layout)} points, but the data has {len(data.layout)}")
-    data.check_complete()
-    boxes = data.boxes
-    if boxes is None:
-        boxes = similarity.to_boxes(similarity.fit(aligner.model.landmarks.mean.cpu(), data.points))
-    percent = 100 / aligner.layout.normalising_distance(data.points)[:, None]
-    pixel_errors = (aligner(data.images, boxes[:, None]).points.cpu() - data.points).norm(dim=2)
-
-    detected = None
+    data = _in_the_models_layout(aligner, data if isinstance(data, Dataset) else read_dataset(data))
+    data.check_usable(every_point=False)
+    assessor = aligner.model.assessor
+    poses = similarity.fit(aligner.model.landmarks.mean.cpu(), data.completed)
+    faces = aligner(data.images, (similarity.to_boxes(poses) if data.boxes is None else data.boxes)[:, None]).to("cpu")
+    points, detected_errors = faces.points, None
     if aligner.model.detector is not None:
-        faces = aligner(data.images).to("cpu")
-        index = faces.image_index
-        errors = ((faces.points - data.points[index]).norm(dim=2) * percent[index]).mean(1)
-        detected = errors.new_full((len(data),), torch.inf).scatter_reduce_(0, index, errors, "amin")
-    return Report(pixel_errors * percent, pixel_errors, detected, 100 * aligner.model.assessor.fit_tolerance)
+        nearest, _ = nearest_results(aligner, data)
+        near = (nearest - data.points).norm(dim=2).nanmean(1) < ELSEWHERE * similarity.scale_of(poses)
+        detected_errors = torch.where(near, data.errors(nearest).nanmean(1), torch.inf)
+        if data.boxes is None:
+            points = torch.where(near[:, None, None], nearest, points)
+    report = Report(data, points, detected_errors, 100 * assessor.fit_tolerance, 100 * assessor.point_tolerance)
+    if report.failures > 50:
+        refuse_flipped(data)
+    return report
+
+
+def nearest_results(aligner: Aligner, data: Dataset) -> tuple[Tensor, int]:
+    """(N, K, 2): for each object, the default call's nearest result in its picture, or NaN. Also how many it gave."""
+    pictures = data.picture_index()
+    faces = aligner(list(dict(zip(pictures.tolist(), data.images, strict=True)).values())).to("cpu")
+    counts = faces.image_index.bincount(minlength=faces.num_images)
+    places, firsts = torch.arange(max(int(counts.max()), 1)), counts.cumsum(0) - counts
+    rows = torch.where(places < counts[pictures, None], firsts[pictures, None] + places, len(faces))
+    points = F.pad(faces.points, (0, 0, 0, 0, 0, 1), value=torch.nan)
+    distances = torch.stack([(points[row] - data.points).norm(dim=2).nanmean(1) for row in rows.T], 1)
+    return points[rows.gather(1, distances.nan_to_num(torch.inf).argmin(1, keepdim=True))[:, 0]], len(faces)
+
+
+def _in_the_models_layout(aligner: Aligner, data: Dataset) -> Dataset:
+    """Points are matched by name where the data has all of the model's names, and else by their order."""
+    layout = aligner.layout
+    if set(layout.names) <= set(data.layout.names):
+        data = data.select_points([data.layout.names.index(name) for name in layout.names])
+    if len(data.layout) != len(layout):
+        raise ValueError(f"the model places {len(layout)} points, but the data has {len(data.layout)}")
+    return data.with_points(data.points, layout)

@@ -1,19 +1,24 @@
 """Choosing a device, and making a process safe and quick to run on."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
+from tqdm import tqdm
 
 _IMPORTED_BY = os.getpid()
 
 
 def pick_device(device: torch.device | str | None) -> torch.device:
-    """The device named, or CUDA if there is a card, or else the CPU."""
+    """The device named, or CUDA if there is a card, or else the CPU. Under torchrun each process has its own card."""
     if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda" and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
+        device = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
     try:
         chosen = torch.device(device)
     except RuntimeError:
@@ -41,3 +46,8 @@ def computing(device: torch.device) -> Iterator[None]:
     _keep_freed_memory()
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         yield
+
+
+def progress_bar(hidden: bool = False, **options: Any) -> tqdm:
+    """A bar that shows in a terminal or a notebook, and not in a log file."""
+    return tqdm(disable=hidden or (False if "ipykernel" in sys.modules else None), **options)

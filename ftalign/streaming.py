@@ -1,14 +1,19 @@
 """Running any number of pictures in order, without letting one bad input stop the rest."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from os import PathLike, fspath
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from ftalign.batching import BATCH_PICTURES, BATCH_PIXELS, is_one_input, read_one
+from ftalign.batching import BATCH_PICTURES, BATCH_PIXELS, is_one_input, pictures_ahead, read_one
 from ftalign.boxes import Seeds, join_seeds, read_seeds
 from ftalign.faces import Faces
+from ftalign.io.images import fetch
+from ftalign.io.read_ahead import Later, read_ahead
 from ftalign.runtime import computing
 
 
@@ -20,6 +25,7 @@ class Result(NamedTuple):
 
 class _Job(NamedTuple):
     source: Any
+    name: str
     picture: Tensor | None = None
     boxes: Seeds | None = None
     error: Exception | None = None
@@ -38,15 +44,23 @@ def stream_results(
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     if is_one_input(sources) and getattr(sources, "ndim", None) != 4:
         sources = [sources]
+    most, latest = batch_size or BATCH_PICTURES[device.type], 0
+    started = (
+        _start(source, number, device, options.get("bgr", False), isinstance(sources, Sequence))
+        for number, source in enumerate(sources)
+    )
+
+    def ahead() -> int:
+        return min(pictures_ahead(device, latest), most - 1)
 
     def results() -> Iterator[Result]:
+        nonlocal latest
         batch: list[_Job] = []
         pixels = 0
-        for number, source in enumerate(sources):
-            with computing(device):
-                batch.append(job := _prepare(source, number, nothing, options.get("bgr", False)))
-            pixels += 0 if job.picture is None else job.picture.numel()
-            if len(batch) == (batch_size or BATCH_PICTURES[device.type]) or pixels >= BATCH_PIXELS[device.type]:
+        for job in read_ahead(started, ahead):
+            batch.append(job)
+            latest = 0 if job.picture is None else job.picture.numel()
+            if len(batch) == most or (pixels := pixels + latest) >= BATCH_PIXELS[device.type]:
                 yield from _run(call, nothing, batch, options)
                 batch, pixels = [], 0
         yield from _run(call, nothing, batch, options)
@@ -54,30 +68,40 @@ def stream_results(
     return results()
 
 
-def _prepare(source: Any, number: int, nothing: Faces, bgr: bool) -> _Job:
+def _start(source: Any, number: int, device: torch.device, bgr: bool, listed: bool) -> _Job | Later:
+    """Take from a source all that may change once the next is asked for: a camera refills its buffer, or its file."""
     picture, boxes = source if isinstance(source, tuple | list) and len(source) == 2 else (source, None)
-    name = fspath(picture) if isinstance(picture, str | PathLike) else f"sources[{number}]"
-    try:
-        # Copied, because a camera loop may refill its one buffer before this batch runs.
-        grey = read_one(picture, name, bgr).clone()
-    except ValueError as error:
-        return _Job(source, error=error)
-    if boxes is None:
-        return _Job(source, grey)
-    try:
-        seeds = read_seeds(boxes, None, 1, nothing.boxes.device)
-    except ValueError as error:
-        return _Job(source, error=ValueError(f"{name}: {error}"))
-    return _Job(source, grey, seeds)
+    is_file = isinstance(picture, str | PathLike)
+    job = _Job(source, fspath(picture) if is_file else f"sources[{number}]")
+    with computing(device):
+        try:
+            if boxes is not None:
+                job = job._replace(boxes=Seeds(*map(torch.clone, read_seeds(boxes, None, 1, device))))
+        except ValueError as error:
+            return job._replace(error=ValueError(f"{job.name}: {error}"))
+        if is_file:
+            return Later(partial(_decoded, job, picture if listed else fetch(picture), bgr))
+        job = _decoded(job, picture, bgr)
+        return job if job.picture is None else job._replace(picture=job.picture.clone())
 
 
-def _run(call: Callable[..., Faces], nothing: Faces, batch: list[_Job], options: dict[str, Any]) -> Iterator[Result]:
+def _decoded(job: _Job, picture: Any, bgr: bool) -> _Job:
+    try:
+        return job._replace(picture=read_one(picture, job.name, bgr))
+    except ValueError as error:
+        return job._replace(error=error)
+
+
+def _run(call: Callable[..., Faces], nothing: Faces, batch: list[_Job], options: dict[str, Any]) -> list[Result]:
     good = [job for job in batch if job.error is None]
-    detected = iter(call([job.picture for job in good if job.boxes is None], **options).per_image())
-    boxed = [(job.picture, job.boxes) for job in good if job.boxes is not None]
-    aligned = iter(
-        call([p for p, _ in boxed], join_seeds([s for _, s in boxed]), **options).per_image() if boxed else []
-    )
-    for job in batch:
-        faces = nothing if job.error else next(detected if job.boxes is None else aligned)
-        yield Result(job.source, faces, job.error)
+    bare, boxed = [job.picture for job in good if job.boxes is None], [job for job in good if job.boxes is not None]
+    seeds = [job.boxes for job in boxed if job.boxes is not None]
+    with suppress(torch.OutOfMemoryError):
+        detected = iter(call(bare, **options).per_image() if bare else [])
+        aligned = iter(call([job.picture for job in boxed], join_seeds(seeds), **options).per_image() if boxed else [])
+        found = (nothing if job.error else next(detected if job.boxes is None else aligned) for job in batch)
+        return [Result(job.source, faces, job.error) for job, faces in zip(batch, found, strict=True)]
+    # The call has split the batch as far as it goes, so one picture is too large. The others must not fail.
+    if len(batch) > 1:
+        return [result for job in batch for result in _run(call, nothing, [job], options)]
+    return [Result(batch[0].source, nothing, MemoryError(f"{batch[0].name}: does not fit in the device's free memory"))]

@@ -1,5 +1,8 @@
+import json
 import os
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from PIL import Image
 from skimage import data
 
 import ftalign
+from ftalign import cli
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -54,3 +58,31 @@ def research_data():
     if not os.environ.get("FTALIGN_DATA"):
         pytest.skip("FTALIGN_DATA is not set")
     return Path(os.environ["FTALIGN_DATA"])
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def run(tmp_path, portrait, monkeypatch, capsys):
+    """Runs the command in a folder that holds photos/a.png, with a face, and photos/sub/B.JPG, without."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+    Path("photos/sub").mkdir(parents=True)
+    Image.fromarray(portrait).save("photos/a.png", compress_level=1)
+    Image.new("L", (60, 40)).save("photos/sub/B.JPG")
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ftalign", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return command

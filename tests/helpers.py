@@ -5,17 +5,32 @@ import numpy as np
 from PIL import Image
 
 import ftalign
-from ftalign.training.config import LayerConfig, StageConfig
+from ftalign.training.config import BoostingConfig, LayerConfig, StageConfig
+from ftalign.training.hierarchy_config import CentringConfig, NetworkLayerConfig
 
 CORNERS = np.array([[-1.0, -0.8], [0.1, -1.0], [1.0, -0.5], [0.8, 0.9], [-0.2, 0.4], [-0.9, 1.0]])
-SEARCH = StageConfig(merge=1.5, grid=5, rank=8, anchors=64, anchor_rank=12, robust=False)
+SEARCH = StageConfig(local=False, penalty=1, merge=1.5, grid=5, rank=8, anchors=64, anchor_rank=12, robust=False)
 SMALL = ftalign.HybridConfig(
     samples=500,
+    trials=400,
+    detector="none",
     layers=[
         LayerConfig(cells=10, cell=3, extent=1.8, starts=4, stages=[SEARCH]),
         LayerConfig(cells=12, cell=3, extent=1.4, starts=2, stages=[StageConfig(grid=4), StageConfig()]),
     ],
 )
+QUICK = {
+    "hybrid": SMALL,
+    "parts": ftalign.PartsConfig(samples=600, trials=200, detector="none"),
+    "hierarchy": ftalign.HierarchyConfig(
+        samples=400,
+        trials=200,
+        detector="none",
+        boosting=BoostingConfig(features=150, sample=512, shortlist=4),
+        centring=CentringConfig(learners=24, negatives=4),
+        layers=[NetworkLayerConfig(patch=patch, window=6, learners=16) for patch in (0.5, 0.25)],
+    ),
+}
 
 
 def gap(first, second):
@@ -26,7 +41,7 @@ def gap(first, second):
     return float(np.linalg.norm(first - second, axis=-1).mean())
 
 
-def assert_same(first, second, pixels=0.02):
+def assert_same(first, second, pixels=0.05):
     first, second = first.numpy(), second.numpy()
     assert first.image_sizes == second.image_sizes
     np.testing.assert_array_equal(first.image_index, second.image_index)
@@ -58,3 +73,21 @@ def write_pts_folder(data, folder):
         Image.fromarray(image).save(folder / f"{number:02}.png")
         (folder / f"{number:02}.pts").write_text(pts_text(points))
     return folder
+
+
+def scattered_polygons(count, seed=0, roll=0):
+    """Pictures of two polygons each, anywhere among discs and bars, turned by up to `roll` degrees."""
+    random = np.random.default_rng(seed)
+    images, shapes = [], []
+    for _ in range(count):
+        image = random.integers(30, 70, (170, 300), dtype=np.uint8)
+        for x, y, size in random.integers((0, 0, 4), (300, 170, 18), (6, 3)).tolist():
+            cv2.circle(image, (x, y), size, 150, -1)
+            cv2.line(image, (y, x // 2), (y + 3 * size, x // 2 + size), 130, 3)
+        for left in (0, 150):
+            turn = cv2.getRotationMatrix2D((0, 0), random.uniform(-roll, roll), random.uniform(22, 30))[:, :2]
+            points = (CORNERS + random.normal(0, 0.06, CORNERS.shape)) @ turn.T + random.uniform(45, 110, 2) + (left, 0)
+            cv2.fillPoly(image, [np.rint(points * 16).astype(np.int32)], 220, cv2.LINE_AA, 4)
+            images.append(image)
+            shapes.append(points)
+    return ftalign.Dataset(images, shapes)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import zlib
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -13,35 +12,6 @@ from helpers import SMALL, gap, polygons, pts_text
 from PIL import Image
 
 import ftalign
-from ftalign import cli
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def records(self):
-        return [json.loads(line) for line in self.out.splitlines()]
-
-
-@pytest.fixture
-def run(tmp_path, portrait, monkeypatch, capsys):
-    """Runs the command in a folder that holds photos/a.png, with a face, and photos/sub/B.JPG, without."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
-    Path("photos/sub").mkdir(parents=True)
-    Image.fromarray(portrait).save("photos/a.png", compress_level=1)
-    Image.new("L", (60, 40)).save("photos/sub/B.JPG")
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ftalign", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return Outcome(stop.value.code, *capsys.readouterr())
-
-    return command
 
 
 def test_align_writes_one_record_a_picture_and_passes_over_clutter(run, clean):
@@ -118,7 +88,7 @@ def test_csv_keeps_names_text_and_reads_back_as_boxes(run, clean):
     assert run("align", "=1+1,ü.png", "photos", "-o", "out.CSV").status == 0
     (row,) = csv.DictReader(Path("out.CSV").read_text(encoding="utf-8-sig").splitlines())
     assert row["image"] == "./=1+1,ü.png"
-    assert float(row["point67_y"]) == pytest.approx(clean.points[0, 67, 1], abs=0.1)
+    assert float(row[f"{clean.layout.names[67]}_y"]) == pytest.approx(clean.points[0, 67, 1], abs=0.1)
     (record,) = run("align", "--boxes", "out.CSV").records
     assert record["faces"][0]["box"] == [float(row[name]) for name in ("x1", "y1", "x2", "y2")]
 
@@ -149,7 +119,8 @@ def test_eval_measures_a_known_offset(run, clean):
 
 
 def test_info_says_whose_terms_apply(run):
-    assert run("info").out.count("research only") == 2
+    shipped = run("info").out
+    assert (shipped.count("research only"), "--detector" in shipped) == (2, True)
     ftalign.train(polygons(5), config=SMALL.model_copy(update={"samples": 20})).save("mine.safetensors")
     mine = run("info", "mine.safetensors").out
     assert "research only" not in mine
@@ -160,4 +131,4 @@ def test_align_imports_no_training_or_plotting_library(run):
     command = [sys.executable, "-X", "importtime", "-m", "ftalign", "align", "photos"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert "ftalign.faces" in imported
-    assert not {"torchvision", "matplotlib", "cv2"} & set(imported)
+    assert not {"torchvision", "matplotlib", "cv2", "av"} & set(imported)

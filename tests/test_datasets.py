@@ -5,7 +5,7 @@ from helpers import polygons, pts_text, write_pts_folder
 
 import ftalign
 from ftalign.io.box_table import read_box_table
-from ftalign.io.pts import read_pts
+from ftalign.io.labels import pts
 
 PTS = "version: 1\nn_points: 2\n{\n1 2\n3.5 4e1\n}\n"
 TABLE = "image,x1,y1,x2,y2\nsub/a.jpg,1.5,2,30,40\n"
@@ -22,7 +22,7 @@ TABLE = "image,x1,y1,x2,y2\nsub/a.jpg,1.5,2,30,40\n"
 )
 def test_pts_is_one_based_however_it_was_saved(tmp_path, text):
     (tmp_path / "a.pts").write_bytes(text.encode())
-    assert read_pts(tmp_path / "a.pts").tolist() == [[0, 1], [2.5, 39]]
+    assert pts.read(tmp_path / "a.pts").specimens[0].points.tolist() == [[0, 1], [2.5, 39]]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_pts_is_one_based_however_it_was_saved(tmp_path, text):
 def test_a_bad_pts_file_is_named_with_its_cause(tmp_path, text, cause):
     (tmp_path / "a.pts").write_text(text)
     with pytest.raises(ValueError, match=rf"a\.pts.*{cause}"):
-        read_pts(tmp_path / "a.pts")
+        pts.read(tmp_path / "a.pts")
 
 
 def test_a_folder_is_read_without_its_clutter(tmp_path):
@@ -56,7 +56,7 @@ def test_all_problems_of_a_folder_are_listed(tmp_path):
     write_pts_folder(polygons(4), tmp_path)
     (tmp_path / "00.png").unlink()
     (tmp_path / "02.pts").write_text(pts_text(np.ones((5, 2))))
-    with pytest.raises(ValueError, match=r"00\.pts: expected one picture.*\n.*02\.pts: has 5 points, and most have 6"):
+    with pytest.raises(ValueError, match=r"00\.pts: there is no picture.*\n.*02\.pts: has 5 points, and most have 6"):
         ftalign.read_dataset(tmp_path)
 
 

@@ -125,7 +125,7 @@ def test_layer_0_centres_a_moved_box(shipped, portrait):
 )
 def test_a_network_learns_a_new_object(device, tmp_path, points, temperature, pixels):
     layers = [layer.model_copy(update={"temperature": temperature}) for layer in SMALL.layers]
-    config = SMALL.model_copy(update={"layers": layers, "points": list(points)})
+    config = SMALL.model_copy(update={"layers": layers, "points": list(points), "trials": 200, "detector": "none"})
     mine, unseen = ftalign.train(polygons(50), "hierarchy", config, device), polygons(20, seed=1).select_points(points)
     assert ftalign.evaluate(mine, unseen).pixel_errors.mean() < pixels
     mine.save(tmp_path / "mine")

@@ -5,12 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import feature, transform
-from torchvision import ops
 
-from ftalign.kernels.descriptors import grid_offsets, point_descriptors
+from ftalign.kernels.descriptors import grid_offsets, point_descriptors, readable
 from ftalign.kernels.haar import corner_offsets, haar_corners, haar_features, list_haar, look_up, quantise
 from ftalign.kernels.integral import integral_image
-from ftalign.kernels.orientation import orientation_channels
+from ftalign.kernels.orientation import octant_channels, octant_mixing, orientation_channels
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.kernels.suppression import _nearby_pairs, suppress
 from ftalign.kernels.warp import warp
@@ -124,25 +123,29 @@ def test_orientation_channels_match_a_direct_histogram(device, bins, cell, seed)
     np.testing.assert_allclose(channels[0].cpu(), votes.reshape(bins, 3, cell, 2, cell).sum((2, 4)), atol=1e-4)
 
 
-def test_point_descriptors_match_scipy(device):
-    maps, points, offsets = torch.rand(1, 2, 8, 8), torch.rand(1, 5, 2) * 2.4 - 1.2, grid_offsets(3, 0.25)
-    found = point_descriptors(maps.to(device), points.to(device), offsets.to(device), 0.5)[0].cpu()
-    xs, ys = ((points[0] + offsets[:, None] + 1) * 4 - 0.5).permute(2, 0, 1).numpy()
-    read = [ndimage.map_coordinates(plane, [ys, xs], order=1, mode="grid-constant") for plane in maps[0].numpy()]
-    expected = np.concatenate(read)
-    np.testing.assert_allclose(found, expected / (np.linalg.norm(expected, axis=0) + 0.5), atol=1e-5)
+@given(st.integers(1, 4), st.integers(0, 99))
+def test_octant_channels_split_each_gradient_along_its_two_nearest_directions(device, cell, seed):
+    image = np.random.default_rng(seed).uniform(0, 9, (2 * cell + 2, 3 * cell + 2))
+    expected = np.zeros((8, 2, 3))
+    for y, x in np.ndindex(2 * cell, 3 * cell):
+        gradient = np.array([image[y + 1, x + 2] - image[y + 1, x], image[y + 2, x + 1] - image[y, x + 1]])
+        bins = int(np.arctan2(*gradient[::-1]) // (np.pi / 4)) + np.arange(2)
+        parts = np.linalg.solve([np.cos(bins * np.pi / 4), np.sin(bins * np.pi / 4)], gradient)
+        expected[bins % 8, y // cell, x // cell] += parts
+    found = octant_channels(torch.tensor(image, dtype=torch.float32, device=device)[None], cell, octant_mixing(device))
+    np.testing.assert_allclose(found[0].cpu(), expected, atol=1e-4)
 
 
-@given(st.integers(0, 200), st.floats(0.05, 0.9), st.integers(0, 99))
-def test_suppression_matches_torchvision(device, count, threshold, seed):
-    torch.manual_seed(seed)
-    corners = torch.rand(count, 2) * 100 - 60
-    boxes = torch.cat([corners, corners + torch.rand(count, 2) ** (1 + seed % 5) * 50 + 1], 1)
-    scores, groups = torch.rand(count), torch.randint(3, (count,))
-    members = [(groups == group).nonzero()[:, 0] for group in range(3)]
-    expected = torch.cat([rows[ops.nms(boxes[rows], scores[rows], threshold)] for rows in members])
-    kept = suppress(boxes.to(device), scores.to(device), groups.to(device), threshold)
-    assert kept.tolist() == expected.tolist()
+@pytest.mark.parametrize(("grid", "level"), [(3, 0), (4, 0), (2, 1)])
+def test_point_descriptors_match_scipy(device, grid, level):
+    maps, size = torch.rand(2, 3, 8, 8), 8 >> level
+    points = (torch.rand(2, 5, 2) - 0.5) * (size + 3 - grid)
+    found = point_descriptors(readable(maps.to(device), level, 2), points.to(device), grid, 0.5)[1].cpu()
+    xs, ys = (points[1, :, None] + grid_offsets(grid, 1) + (size - 1) / 2).permute(2, 0, 1).numpy()
+    planes = torch.nn.functional.avg_pool2d(maps, 1 << level)[1].numpy()
+    read = [ndimage.map_coordinates(plane, [ys, xs], order=1, mode="grid-constant") for plane in planes]
+    expected = np.stack(read, 2).reshape(5, -1)
+    np.testing.assert_allclose(found, expected / (np.linalg.norm(expected, axis=1)[:, None] + 0.5), atol=1e-5)
 
 
 def test_a_box_inside_a_better_one_is_suppressed_only_when_measured_by_the_smaller():

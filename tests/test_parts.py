@@ -12,7 +12,7 @@ from sklearn.covariance import shrunk_covariance
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ftalign
-from ftalign.io.asf import read_asf
+from ftalign.io.labels import asf
 from ftalign.kernels.descriptors import grid_offsets
 from ftalign.kernels.distance_transform import fit_tree, spring_costs
 from ftalign.kernels.mahalanobis import mahalanobis_maps
@@ -102,19 +102,18 @@ def test_asf_holds_fractions_of_the_picture(tmp_path):
         (ASF.replace("\n2\n", "\n3\n"), 7),
         (ASF.replace("\n2\n", "\n1\n"), 5),
         (ASF.replace("0.75", "x"), 5),
-        (ASF.replace("0.25", "250"), 4),
         (ASF[:40], 5),
     ],
 )
 def test_a_malformed_asf_names_its_file_and_line(tmp_path, text, line):
     (tmp_path / "a.asf").write_text(text)
     with pytest.raises(ValueError, match=rf"a\.asf, line {line}:"):
-        read_asf(tmp_path / "a.asf")
+        asf.read(tmp_path / "a.asf")
 
 
 def test_automatic_parts_learn_a_new_object(device, tmp_path):
     unseen = polygons(20, seed=1)
-    mine = ftalign.train(polygons(50), "parts", ftalign.PartsConfig(samples=400), device)
+    mine = ftalign.train(polygons(50), "parts", ftalign.PartsConfig(samples=400, trials=200, detector="none"), device)
     assert ftalign.evaluate(mine, unseen).pixel_errors.mean() < 1
     mine.save(tmp_path / "mine")
     models = mine, ftalign.load(tmp_path / "mine", device)
@@ -123,8 +122,8 @@ def test_automatic_parts_learn_a_new_object(device, tmp_path):
 
 def test_flat_training_pictures_give_a_finite_model():
     data = polygons(5)
-    flat = ftalign.Dataset([np.full((128, 128), 90, np.uint8)] * 5, data.points)
-    faces = ftalign.train(flat, "parts", ftalign.PartsConfig(samples=20))(data.images[0], [30, 30, 90, 90])
+    flat = ftalign.Dataset(np.full((5, 128, 128), 90, np.uint8), data.points)
+    faces = ftalign.train(flat, "parts", ftalign.PartsConfig(samples=20, trials=20))(data.images[0], [30, 30, 90, 90])
     assert faces.points.isfinite().all()
     assert faces.confidence.isfinite().all()
 

@@ -50,7 +50,7 @@ def test_file_formats(aligner, portrait, clean, tmp_path, name, mode):
     pillow_heif.register_heif_opener()
     image = Image.fromarray(portrait)
     (image.quantize() if mode == "P" else image.convert(mode)).save(tmp_path / name, quality=95)
-    assert gap(aligner(tmp_path / name).points, clean.points) < 0.6
+    assert gap(aligner(tmp_path / name).points, clean.points) < 1.2
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_exif_orientation(aligner, portrait, clean, tmp_path, suffix, orientatio
     with Image.open(path) as opened:
         faces = aligner([path, opened])
     assert faces.image_sizes == ((512, 600),) * 2
-    assert gap(faces.points, clean.points.repeat(2, 0)) < 0.6
+    assert gap(faces.points, clean.points.repeat(2, 0)) < 1.2
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])

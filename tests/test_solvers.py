@@ -1,3 +1,7 @@
+from functools import reduce
+from itertools import starmap
+from operator import add
+
 import numpy as np
 import torch
 from hypothesis import given
@@ -5,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn import decomposition, linear_model
 
 from ftalign.solvers.boosting import boost
+from ftalign.solvers.folded_ridge import Rows, folded_ridge
 from ftalign.solvers.logistic import fit_logistic
 from ftalign.solvers.pca import fit_pca
 from ftalign.solvers.ridge import GRAM_BLOCK, NormalEquations
@@ -14,10 +19,8 @@ from ftalign.solvers.ridge import GRAM_BLOCK, NormalEquations
 def test_ridge_from_chunks_matches_sklearn(device, width, penalty, seed):
     torch.manual_seed(seed)
     features, targets, weights = torch.randn(90, width) + 0.5, torch.randn(90, 3) + 2, torch.rand(90) + 0.1
-    equations = NormalEquations.empty(width, 3, device)
-    for chunk in zip(*(tensor.to(device).split(32) for tensor in (features, targets, weights)), strict=True):
-        equations.accumulate(*chunk)
-    solution, bias = equations.solve(penalty)
+    chunks = zip(*(tensor.to(device).split(32) for tensor in (features, targets, weights)), strict=True)
+    solution, bias = reduce(add, starmap(NormalEquations.of, chunks)).solve(penalty)
     reference = linear_model.Ridge(penalty * float(weights.sum())).fit(features.double(), targets, weights.double())
     np.testing.assert_allclose(solution.cpu().T, reference.coef_, atol=2e-4)
     np.testing.assert_allclose(bias.cpu(), reference.intercept_, atol=2e-3)
@@ -26,10 +29,29 @@ def test_ridge_from_chunks_matches_sklearn(device, width, penalty, seed):
 def test_subtracting_a_fold_equals_leaving_it_out(device):
     features, targets = torch.randn(60, 5, device=device), torch.randn(60, 2, device=device)
     whole, fold, rest = (
-        NormalEquations.empty(5, 2, device).accumulate(features[rows], targets[rows])
-        for rows in (slice(None), slice(20), slice(20, None))
+        NormalEquations.of(features[rows], targets[rows]) for rows in (slice(None), slice(20), slice(20, None))
     )
     torch.testing.assert_close((whole - fold).solve(0.1), rest.solve(0.1))
+
+
+def test_a_batch_of_ridges_and_their_held_out_predictions_match_sklearn(device):
+    features, targets, folds = torch.randn(2, 90, 6), torch.randn(2, 90, 3), torch.arange(90) % 3
+    rows = Rows(torch.ones(2, 90, device=device), folds=folds.to(device), held_out=1)
+    found = folded_ridge(features.to(device), targets.to(device), rows, 0.5)
+    x, y, strength = features[1].double(), targets[1], 0.5 * float(features[1].var(0, correction=0).mean())
+    np.testing.assert_allclose(found.weights[1].cpu().T, linear_model.Ridge(90 * strength).fit(x, y).coef_, atol=1e-4)
+    others = linear_model.Ridge(60 * strength).fit(x[folds != 0], y[folds != 0])
+    np.testing.assert_allclose(found.predictions[1].cpu()[folds == 0], others.predict(x[folds == 0]), atol=1e-4)
+
+
+def test_missing_targets_are_left_out_of_a_ridge(device):
+    features, known = torch.randn(600, 5), torch.rand(600, 2) > 0.1
+    targets = features @ torch.randn(5, 2) + 0.1 * torch.randn(600, 2)
+    rows = Rows(torch.ones(600, device=device), known.to(device))
+    found = folded_ridge(features.to(device), targets.masked_fill(~known, 9).to(device), rows, 1e-6)
+    for column, present in enumerate(known.T):
+        reference = linear_model.LinearRegression().fit(features[present], targets[present, column])
+        np.testing.assert_allclose(found.weights[:, column].cpu(), reference.coef_, atol=1e-3)
 
 
 @given(st.integers(1, 6), st.integers(0, 99))

@@ -2,19 +2,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, assert_same, gap, polygons, write_pts_folder
-from skimage import data as pictures
+from helpers import QUICK, SMALL, assert_same, gap, polygons, scattered_polygons, write_pts_folder
 
 import ftalign
-from ftalign.io.images import read_grey
-from ftalign.kernels.pyramid import build_pyramid
-from ftalign.kernels.suppression import box_overlap
 from ftalign.shapes import similarity
-from ftalign.training.config import Augmentation, CascadeStage, DetectorConfig, JudgeConfig, LayersConfig
-from ftalign.training.detector import fit_detector
+from ftalign.training import hybrid
+from ftalign.training.config import Augmentation
+from ftalign.training.defaults import suited
 from ftalign.training.random import Random
 from ftalign.training.samples import make_samples, starting_shape
-from ftalign.training.scenes import Scene
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +48,7 @@ def test_a_seed_repeats_training_from_a_folder_and_a_config_file(tmp_path):
     layers = "layers = [{ cells = 8, cell = 3, extent = 1.5, stages = [{ anchors = 8 }] }]"
     files = []
     for seed in (1, 1, 2):
-        (tmp_path / "config.toml").write_text(f"seed = {seed}\nsamples = 50\n{layers}")
+        (tmp_path / "config.toml").write_text(f"seed = {seed}\nsamples = 50\ntrials = 50\ndetector = 'whole'\n{layers}")
         ftalign.train(folder, config=tmp_path / "config.toml", device="cpu").save(tmp_path / "model")
         files.append((tmp_path / "model").read_bytes())
     assert files[0] == files[1] != files[2]
@@ -64,7 +60,7 @@ def test_a_model_of_faces_carries_the_shipped_detector(aligner, portrait, clean,
     points = np.stack([clean.points[0, [33, 36, 39, 42, 45]] @ move[:, :2].T + move[:, 2] for move in moves])
     boxes = np.hstack([points.min(1) - 40, points.max(1) + 40]) if with_boxes else None
     data = ftalign.Dataset([cv2.warpAffine(portrait, move, (400, 440)) for move in moves], points, boxes)
-    mine = ftalign.train(data, config=SMALL, device=aligner.device)
+    mine = ftalign.train(data, config=SMALL.model_copy(update={"detector": "auto"}), device=aligner.device)
     assert "research only" in mine.model.detector.provenance.terms
     assert gap(mine(portrait).points, clean.points[:, [33, 36, 39, 42, 45]]) < 4
 
@@ -80,7 +76,7 @@ def test_mirrored_and_stretched_copies_keep_their_labels_on_the_picture(device):
     assert samples.mirrored.sum() == 4
     for shard, labels in zip(samples.shards, samples.points.cpu(), strict=True):
         x, y = labels.round().long().T
-        assert shard.level([0], 0)[0].cpu()[y, x].min() > 240
+        assert shard.pyramid.level([0], 0)[0].cpu()[y, x].min() > 240
         assert x[0] < x[1]
 
 
@@ -93,27 +89,91 @@ def test_bad_training_input_is_named(tmp_path):
         ftalign.train(data[:2])
     with pytest.raises(ValueError, match="method"):
         ftalign.train(data, method="forest")
-    data.points[3, 0] = torch.nan
-    with pytest.raises(ValueError, match=r"missing.*images\[3\]"):
+    data.points[3, 1:] = torch.nan
+    with pytest.raises(ValueError, match=r"fewer than two.*images\[3\]"):
         ftalign.train(data)
 
 
-def test_a_detector_learns_a_new_object(device):
-    labelled, unseen = polygons(40), polygons(10, seed=1)
-    poses = similarity.fit(starting_shape(labelled), labelled.points)
-    photos = [Scene(labelled.read_picture(row), poses[row, None], True) for row in range(40)]
-    for picture in (pictures.coins(), pictures.camera(), pictures.text()):
-        photos += [Scene(read_grey(picture[top : top + 150, :250]), poses[:0], True) for top in (0, 10, 20)]
-    config = DetectorConfig(
-        validation=0.3,
-        positives=300,
-        negatives=1500,
-        features=300,
-        stages=[CascadeStage(learners=8, pass_rate=0.1), CascadeStage(learners=8, pass_rate=0.3)],
-        verifier=LayersConfig(samples=200, layers=SMALL.layers[1:]),
-        judge=JudgeConfig(candidates=600),
-    )
-    detector = fit_detector(labelled, photos, config, device, lambda message: None)
-    found = detector(build_pyramid([unseen.read_picture(row) for row in range(10)], device), 40, 0.5)
-    assert found.image_index.tolist() == list(range(10))
-    assert box_overlap(similarity.to_boxes(found.poses).cpu(), unseen.start_boxes()).min() > 0.6
+@pytest.mark.parametrize("roll", [8, 180])
+def test_a_detector_is_boosted_for_objects_that_lie_anywhere(device, roll):
+    config = SMALL.model_copy(update={"detector": "auto"})
+    mine = ftalign.train(scattered_polygons(30, roll=roll), config=config, device=device)
+    unseen = scattered_polygons(10, seed=1, roll=roll)
+    assert mine.model.detector.provenance.data == "your own data"
+    assert 19 <= len(mine(unseen.images[::2])) <= 21
+    assert ftalign.evaluate(mine, unseen).pixel_errors.mean(1).quantile(0.85) < 2.5
+
+
+def test_the_whole_picture_is_chosen_where_it_is_enough(device, capsys):
+    mine = ftalign.train(polygons(30), config=SMALL.model_copy(update={"detector": "auto"}), device=device)
+    unseen = polygons(10, seed=1)
+    assert "Objects are found by: the whole picture" in capsys.readouterr().err
+    assert gap(mine(unseen.images).points, unseen.points) < 1.5
+
+
+@pytest.mark.parametrize("method", ["hybrid", "parts", "hierarchy"])
+def test_missing_points_are_left_out_of_the_fit(device, method):
+    data, unseen = polygons(40), polygons(20, seed=1)
+    patchy = data.points.masked_fill(torch.rand(40, 6, 1) < 0.15, torch.nan)
+    errors = [
+        ftalign.evaluate(ftalign.train(own, method, QUICK[method], device), unseen).pixel_errors.mean()
+        for own in (data, ftalign.Dataset(data.images, patchy))
+    ]
+    assert errors[1] < min(errors[0] + 0.25, 2)  # Zeros in their place would cost ten pixels.
+
+
+def test_missing_points_are_estimated_from_the_other_shapes():
+    data, missing = polygons(40), torch.rand(40, 6) < 0.1
+    completed = ftalign.Dataset(data.images, data.points.masked_fill(missing[..., None], torch.nan)).completed
+    assert torch.equal(completed[~missing], data.points[~missing])
+    assert gap(completed[missing], data.points[missing]) < 7
+
+
+def test_an_interrupted_run_continues_to_the_same_model(tmp_path, monkeypatch):
+    data, fitted = polygons(8), []
+
+    def run(name, config=SMALL, **options):
+        ftalign.train(data, config=config, device="cpu", **options).save(tmp_path / name)
+        return (tmp_path / name).read_bytes()
+
+    def add_layer(*arguments):
+        fitted.append(1)
+        if len(fitted) == 2:
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    unbroken, original = run("unbroken"), hybrid._add_layer
+    monkeypatch.setattr(hybrid, "_add_layer", add_layer)
+    with pytest.raises(KeyboardInterrupt):
+        run("resumed", checkpoint=tmp_path / "steps")
+    assert (run("resumed", checkpoint=tmp_path / "steps"), len(fitted)) == (unbroken, 3)
+    data.points[0, 0] += 1
+    assert (run("other", checkpoint=tmp_path / "steps") != unbroken, len(fitted)) == (True, 5)
+
+
+def test_flipped_labels_are_refused():
+    data = polygons(10)
+    with pytest.raises(ValueError, match="--y-up"):
+        ftalign.train(ftalign.Dataset(data.images, data.points * torch.tensor([1, -1]) + torch.tensor([0, 128])))
+
+
+def test_sizes_follow_from_the_data_unless_the_config_states_them():
+    small = polygons(20)
+    large = ftalign.Dataset(small.images, small.points * 8)
+    few, sharp = (suited(ftalign.HybridConfig(), data, starting_shape(data)) for data in (small, large))
+    assert len(few.layers) < len(sharp.layers)
+    assert suited(SMALL, large, starting_shape(large)).layers == SMALL.layers
+
+
+def test_cross_validation_measures_each_object_once_and_finds_wrong_labels(tmp_path):
+    data = polygons(40)
+    data.points[3, [1, 2]], data.points[9, 4] = data.points[3, [2, 1]], data.points[9, 4] + 14
+    data.ids[3], data.layout = "<script>x</script>", ftalign.Layout(["$a", "<b>", *"cdef"])
+    report = ftalign.cross_validate(data, 2, config=SMALL, device="cpu")
+    assert report.pixel_errors.median() < 1.5
+    assert {(3, 1, 2), (9, 4, None)} <= set(report.suspects())
+    assert len(report.suspects()) < 12  # Of 240 labels.
+    report.write_html(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page

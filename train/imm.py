@@ -11,9 +11,10 @@ from torch import Tensor
 
 import ftalign
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.models.detector import Detector
 from ftalign.models.parts import Parts, part_centres
 from ftalign.shapes import similarity
-from ftalign.training.framing import choose_framing
+from ftalign.training.framing import frame_with
 from ftalign.training.part_choice import choose_parts
 from ftalign.training.parts import Examples, Sums, draw_examples, solve_parts
 from ftalign.training.parts_config import PartsConfig
@@ -25,9 +26,9 @@ TUNING_SUBJECTS = range(31, 41)
 
 def read_imm(data: Path) -> "ftalign.Dataset":
     """Grouped by subject: the first two digits of a name."""
-    read = ftalign.read_dataset(data / "imm")
-    subjects = [int(Path(read.name(row)).name[:2]) for row in range(len(read))]
-    return ftalign.Dataset(read.images, read.points, groups=subjects)
+    read = ftalign.read_dataset(data / "imm", group=r"^\d\d")
+    read.groups = [int(str(subject)) for subject in read.groups]
+    return read
 
 
 class Fold(NamedTuple):
@@ -64,7 +65,8 @@ class Study:
         aligner = ftalign.load(device=device)
         self.data, self.device = data, device
         self.subjects = torch.tensor(data.groups, device=device)
-        self.mean, _ = choose_framing(data, aligner.model.detector, "shipped", device)
+        assert isinstance(aligner.model.detector, Detector)
+        self.mean = frame_with(aligner.model.detector, data).mean
         # Each picture's best detection counts, however low its score: no picture is left out.
         best = [found[0] for found in aligner.detect(data.images, min_score=0).per_image()]
         self.detected = torch.cat([similarity.from_boxes(face.boxes, face.angles) for face in best])
@@ -78,7 +80,7 @@ class Experiment:
         self.tree = choose_parts(study.data, study.mean, config)
         random = Random(config.seed, study.device)
         self.examples = list(draw_examples(study.data, study.mean, self.tree, config, random))
-        self.total = reduce(add, map(Sums.of, self.examples))
+        self.total = reduce(add, (Sums.of(examples, self.tree) for examples in self.examples))
 
     def examples_of(self, wanted: Tensor) -> Examples:
         """The examples of the pictures in an (N,) mask."""
@@ -90,7 +92,7 @@ class Experiment:
             left_out = study.subjects == subject
             data = study.data[left_out]
             pyramid = build_pyramid([data.read_picture(row) for row in range(len(data))], study.device)
-            sums = self.total - Sums.of(self.examples_of(left_out))
+            sums = self.total - Sums.of(self.examples_of(left_out), self.tree)
             yield Fold(sums, subject, pyramid, study.detected[left_out], data.points.to(study.device))
 
     def model(self, fold: Fold) -> Parts:

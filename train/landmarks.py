@@ -6,7 +6,7 @@ import ftalign
 from ftalign.io.model_file import read_model
 from ftalign.models.detector import Detector
 from ftalign.training.train import METHODS
-from train.data import CONFIGS, faces_300w, recipe_arguments
+from train.data import CONFIGS, faces_300w, pictures_without_faces, recipe_arguments
 
 
 def main() -> None:
@@ -14,17 +14,20 @@ def main() -> None:
     parser.add_argument("--method", choices=METHODS, default="hybrid")
     parser.add_argument("--config", type=Path, help="by default configs/METHOD.toml")
     parser.add_argument("--detector", type=Path, help="the output of train.detector; by default the shipped one")
+    parser.add_argument("--checkpoint", type=Path, help="a folder that keeps finished steps, and resumes from them")
     arguments = parser.parse_args()
     config = METHODS[arguments.method].config.read(arguments.config or CONFIGS / f"{arguments.method}.toml")
     data = faces_300w(arguments.data, "train")
     if arguments.method == "hybrid":
         # It bears any box, so it keeps the detector's. The others need the size of the boxes that people bring.
-        data.boxes = None
+        data = data.without_boxes()
     model = ftalign.train(
         data,
         arguments.method,
         config.model_copy(update={"seed": arguments.seed}),
         arguments.device,
+        background=pictures_without_faces(arguments.data, test=False),
+        checkpoint=arguments.checkpoint,
         detector=read_model(arguments.detector, Detector) if arguments.detector else None,
     )
     model.save(arguments.output)

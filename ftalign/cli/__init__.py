@@ -4,8 +4,8 @@ import warnings
 
 import typer
 
-from ftalign.cli import align, demo, evaluate, info
-from ftalign.cli.shared import complain
+from ftalign.cli import align, convert, crop, demo, evaluate, info, track, train
+from ftalign.cli.outputs import complain
 
 MAX_PIXELS = 250_000_000
 
@@ -17,7 +17,11 @@ app = typer.Typer(
 )
 app.command("demo")(demo.demo)
 app.command("align")(align.align)
+app.command("track")(track.track)
+app.command("crop")(crop.crop)
+app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command("convert")(convert.convert)
 app.command("info")(info.info)
 
 
@@ -27,6 +31,7 @@ def main() -> None:
     # Pillow warns above its limit, and refuses from the header above twice that.
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    warnings.formatwarning = lambda message, *details, **more: f"ftalign: {message}\n"
     try:
         app()
     except (ValueError, OSError) as error:

@@ -1,89 +1,136 @@
 """`ftalign align`."""
 
+import errno
+import hashlib
+import os
 import sys
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from tqdm import tqdm
 
 import ftalign
-from ftalign.cli.shared import DeviceOption, ModelOption, OverwriteOption, check_outputs, complain
-from ftalign.cli.sources import drawing_paths, list_pictures
-from ftalign.io.box_table import read_box_table
+from ftalign.cli import options
+from ftalign.cli.outputs import check_outputs, complain, is_stream, save_labels, writing
+from ftalign.cli.shards import Shard, under_torchrun
+from ftalign.cli.sources import drawing_paths, gather_sources
+
+if TYPE_CHECKING:
+    from ftalign.io.labels.formats import Format
 
 
 def align(
-    inputs: Annotated[list[str] | None, typer.Argument(help="Picture files, folders or globs.")] = None,
+    inputs: options.Inputs = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="JSON Lines, or one row a face if it ends in .csv.")
+        Path | None, typer.Option("--output", "-o", help="JSON Lines, or a label format by its ending.")
     ] = None,
-    listing: Annotated[Path | None, typer.Option("--list", help="A file that names one picture a line.")] = None,
-    boxes: Annotated[Path | None, typer.Option(help="A CSV of image,x1,y1,x2,y2 to use in place of detection.")] = None,
+    kind: options.Format = None,
+    y_up: options.YUp = None,
+    listing: options.Listing = None,
+    boxes: options.Boxes = None,
     draw: Annotated[Path | None, typer.Option(help="A folder for copies with the results drawn on.")] = None,
-    min_size: Annotated[float, typer.Option(help="The narrowest face to find, in pixels.")] = 40,
-    min_score: Annotated[float, typer.Option(help="The lowest score to keep, from 0 to 1.")] = 0.5,
-    rotations: Annotated[str, typer.Option(help="The quarter turns to search, such as 0,90,270.")] = "0",
-    model: ModelOption = "hybrid",
-    device: DeviceOption = None,
-    batch_size: Annotated[int | None, typer.Option(min=1, help="Pictures processed together.")] = None,
-    overwrite: OverwriteOption = False,
+    min_size: options.MinSize = None,
+    min_score: options.MinScore = 0.5,
+    rotations: options.Rotations = None,
+    model: options.Model = "hybrid",
+    device: options.Device = None,
+    batch_size: options.BatchSize = None,
+    shard: Annotated[str | None, typer.Option(help="I/N: do share I of N, counting from 0, into its own file.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the -o file, and try its failures again.")] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Find faces and landmarks. Exits 1 if any picture failed, after doing all the others."""
-    from ftalign.io.records import CsvWriter, JsonLinesWriter
+    from ftalign.aligner import model_path
+    from ftalign.io.records import CsvWriter, JsonLinesWriter, LabelsWriter
+    from ftalign.runtime import progress_bar
 
-    pictures, sources = _sources(inputs or [], listing, boxes)
-    drawings = drawing_paths(pictures, draw) if draw else {}
-    reads: list[str | Path] = [*pictures, *filter(None, (listing, boxes)), model]
-    check_outputs([*filter(None, [output]), *drawings.values()], reads, overwrite)
-    aligner = ftalign.load(model, device)
+    sources, share = gather_sources(inputs or [], listing, boxes), Shard.read(shard)
+    whole_format, as_csv = _output_format(output, kind, resume)
+    drawings = drawing_paths(sources.pictures, draw) if draw else {}
+    pictures, output = sources.pictures[share.number :: share.total], output and share.output(output)
+    reads: list[str | Path] = [*sources.pictures, *sources.files, model]
+    outputs = [*filter(None, [output]), *{drawings[name] for name in pictures if name in drawings}]
+    check_outputs(outputs, reads, overwrite or resume)
+    aligner, search = ftalign.load(model, device), options.search_options(min_size, min_score, rotations)
     if boxes is None and aligner.model.detector is None:
         raise ValueError(f"{model} has no detector, so it needs --boxes")
-    results = aligner.stream(sources, batch_size, min_size=min_size, min_score=min_score, rotations=_turns(rotations))
+    aligner([], [], **search)  # Bad options must not cost an existing output.
 
-    failed = 0
-    with _open(output) as file, tqdm(results, total=len(pictures), unit="picture", disable=None) as progress:
-        as_csv = output is not None and output.suffix.lower() == ".csv"
-        writer = CsvWriter(file, aligner.layout) if as_csv else JsonLinesWriter(file)
-        for (_, faces, error), name in zip(progress, pictures, strict=True):
+    failed = empty = 0
+    with writing(output), ExitStack() as stack:
+        writer: CsvWriter | JsonLinesWriter | LabelsWriter = LabelsWriter(sources.listed, aligner.layout)
+        if whole_format is None:
+            files = {"model": _digest(model_path(model)), "boxes": boxes and _digest(boxes)}
+            # Relative names mean other pictures in another folder.
+            folder = None if all(map(os.path.isabs, sources.pictures)) else str(Path.cwd())
+            settings = {**files, **search, "y_up": y_up, "shard": list(share), "label inputs": bool(sources.listed)}
+            file, done = _open(stack, output, settings | {"working folder": folder}, resume)
+            pictures, fresh = list(_not_done(pictures, done)), is_stream(output) or not file.tell()
+            writer = JsonLinesWriter(file, sources.listed)
+            if as_csv:
+                writer = CsvWriter(file, sources.listed, aligner.layout, bool(y_up), fresh)
+        results = aligner.stream(sources.with_boxes(pictures), batch_size, **search)
+        progress = stack.enter_context(
+            progress_bar(share.number > 0 and under_torchrun(), total=len(pictures), unit="picture")
+        )
+        for (_, faces, error), name in zip(results, pictures, strict=True):
+            # Drawn first, so that a picture with a record needs nothing more.
+            problem = error or (_draw(name, faces, drawings[name]) if name in drawings else None)
             writer.write(name, faces, error)
-            if error := error or (_draw(name, faces, drawings[name]) if name in drawings else None):
-                complain(error)
-                failed += 1
+            if problem:
+                complain(problem)
+            failed, empty = failed + bool(problem), empty + (not error and not len(faces))
+            progress.update()
+    if isinstance(writer, LabelsWriter) and whole_format and output:
+        save_labels(writer.labels, output, whole_format, y_up, reads, overwrite, ("scores", "quality", "confidence"))
+    if empty and (whole_format or as_csv):
+        complain(f"nothing was found in {empty} of {len(pictures)} pictures, so they are not in the output")
     if failed:
         complain(f"{failed} of {len(pictures)} pictures failed")
         raise typer.Exit(1)
 
 
-def _sources(inputs: list[str], listing: Path | None, boxes: Path | None) -> tuple[list[str], Iterable[Any]]:
-    """The pictures' names, and what to stream for them."""
-    pictures = list_pictures(inputs, listing)
-    folders = list(dict.fromkeys(path if path.is_dir() else path.parent for path in map(Path, inputs)))
-    table = None if boxes is None else read_box_table(boxes, folders)
-    if table and not inputs and not listing:
-        pictures = list(map(str, table))
-    if not pictures:
-        given = [*inputs, *map(str, filter(None, (listing, boxes)))]
-        raise ValueError(f"no pictures in {', '.join(given)}" if given else "name some pictures, folders or a --list")
-    if table is None:
-        return pictures, pictures
-    return pictures, ((name, table.get(Path(name).resolve(), [])) for name in pictures)
+def _output_format(output: Path | None, name: str | None, resume: bool) -> "tuple[Format | None, bool]":
+    """The label format, if it is one that is written whole at the end; and whether the output is CSV."""
+    from ftalign.io.labels.formats import FORMATS, format_of
+    from ftalign.io.labels.writing import target_format
+
+    if output is None and (resume or under_torchrun() or name not in (None, "jsonl", "csv")):
+        raise ValueError("--resume, torchrun and label formats need an output, named with -o")
+    kind = format_of(output or Path()) if name is None else FORMATS.get(name) or target_format(output or Path(), name)
+    if kind in (None, FORMATS["jsonl"], FORMATS["csv"]):
+        return None, kind is FORMATS["csv"]
+    if resume:
+        raise ValueError("--resume needs JSON Lines or CSV; `ftalign convert` turns those into other formats")
+    return kind, False
 
 
-def _turns(rotations: str) -> list[int]:
-    try:
-        return [int(turn) for turn in rotations.split(",")]
-    except ValueError:
-        raise ValueError(f"--rotations must be degrees with commas, such as 0,90, got {rotations!r}") from None
+def _open(stack: ExitStack, output: Path | None, settings: dict[str, Any], resume: bool) -> tuple[Any, Counter[str]]:
+    from ftalign.io import job_output
+
+    if output is None or is_stream(output):
+        return sys.stdout if output is None else stack.enter_context(output.open("w", **job_output.TEXT)), Counter()
+    stack.enter_context(job_output.sole_writer(output))
+    file, done = (
+        job_output.resume(output, settings) if resume else (job_output.start_afresh(output, settings), Counter())
+    )
+    return stack.enter_context(file), done
 
 
-def _open(output: Path | None) -> AbstractContextManager[TextIO]:
-    if output is None:
-        return nullcontext(sys.stdout)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    return output.open("w", encoding="utf-8", errors="surrogateescape", newline="")
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _not_done(pictures: list[str], done: Counter[str]) -> Iterator[str]:
+    for name in pictures:
+        if done and done[key := os.path.abspath(name)]:  # noqa: PTH100
+            done[key] -= 1
+        else:
+            yield name
 
 
 def _draw(name: str, faces: "ftalign.Faces", path: Path) -> Exception | None:
@@ -92,5 +139,7 @@ def _draw(name: str, faces: "ftalign.Faces", path: Path) -> Exception | None:
     try:
         write_picture(ftalign.draw(name, faces), path)
     except (ValueError, OSError) as error:
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            raise
         return ValueError(f"{name}: could not be drawn to {path}: {error}")
     return None

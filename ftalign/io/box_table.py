@@ -1,10 +1,10 @@
 """CSV files of boxes, with the columns image, x1, y1, x2, y2."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from ftalign.io.tables import read_table
 
 COLUMNS = ("image", "x1", "y1", "x2", "y2")
 
@@ -28,25 +28,16 @@ def read_box_table(path: Path, folders: Sequence[Path]) -> dict[Path, list[list[
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str, list[float]]]:
-    """The line number, name and box of each row below the header, which also shows the delimiter."""
-    text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        headers = ([cell.strip().lower() for cell in row] for row in reader)
-        if header := next((cells for cells in headers if set(COLUMNS) <= set(cells)), None):
-            break
-    else:
-        raise ValueError(f"{path}: expected UTF-8 CSV with the columns {', '.join(COLUMNS)}")
-    places = [header.index(column) for column in COLUMNS]
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if not any(cells) or [cell.lower() for cell in cells] == header:
-            continue
+    """The line number, name and box of each row."""
+    expected = f"the columns {', '.join(COLUMNS)}"
+    table = read_table(path, lambda cells: set(COLUMNS) <= {cell.lower() for cell in cells}, expected)
+    places = [[cell.lower() for cell in table.header].index(column) for column in COLUMNS]
+    for line, cells in table.rows:
         try:
-            if any(cells[len(header) :]):
+            if any(cells[len(table.header) :]):
                 raise ValueError("more cells than the header")
             name, *numbers = (cells[place] for place in places)
-            box = [float(number if delimiter == "," else number.replace(",", ".")) for number in numbers]
-        except (ValueError, IndexError):
-            raise ValueError(f"{path}, line {reader.line_num}: expected a name and four numbers, got {row}") from None
-        yield reader.line_num, name, box
+            box = [float(table.plain(number)) for number in numbers]
+        except ValueError:
+            raise ValueError(f"{path}, line {line}: expected a name and four numbers, got {cells}") from None
+        yield line, name, box

@@ -1,74 +1,104 @@
-"""Reading labelled folders."""
+"""Reading a `Dataset` from label files."""
 
-from collections import Counter, defaultdict
+import re
+import warnings
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from ftalign.boxes import as_boxes, check_boxes
-from ftalign.dataset import Dataset
-from ftalign.io.asf import read_asf
+from ftalign.dataset import Dataset, recognise_layout
 from ftalign.io.box_table import read_box_table
-from ftalign.io.folders import is_picture_name, visible_files
-from ftalign.io.images import read_grey
-from ftalign.io.pts import read_pts
+from ftalign.io.labels.reading import check_counts, read_labels, to_pixels
+from ftalign.io.labels.specimens import Labels
 from ftalign.shapes.layout import Layout
 
-PROBLEMS_SHOWN = 20
-READERS = {".pts": read_pts, ".asf": read_asf}
+PathName = str | PathLike[str]
 
 
 def read_dataset(
-    path: str | PathLike[str], boxes: str | PathLike[str] | None = None, layout: Layout | None = None
+    path: PathName,
+    boxes: PathName | None = None,
+    layout: Layout | PathName | None = None,
+    *,
+    group: str | None = None,
+    y_up: bool | None = None,
+    pictures: PathName | None = None,
+    curves: bool = False,
 ) -> Dataset:
-    """Every `.pts` or `.asf` file below a folder, each with the picture of the same name beside it.
+    """A TPS, CSV, dlib XML or COCO file, or a folder of `.pts` or `.asf` files. One error lists all that is wrong.
 
-    `boxes` is a CSV file (image, x1, y1, x2, y2) with one row for each of those pictures.
+    `boxes` is a CSV file with one row for each picture. `group` is a column, or a regular expression on the
+    picture's name. `y_up` says which way a CSV or TPS file counts; by default TPS counts up and CSV down.
+    `pictures` is their folder, if they are not found near the labels. `curves` adds the points of TPS curves.
     """
-    folder = Path(path)
-    files = list(visible_files(folder))
-    labels = [file for file in files if file.suffix.lower() in READERS]
-    if not labels:
-        raise ValueError(f"{folder}: holds no .pts or .asf files")
-    pictures = defaultdict(list)
-    for file in filter(is_picture_name, files):
-        pictures[file.parent, file.stem.casefold()].append(file)
+    path = Path(path)
+    labels = read_labels(path, None if pictures is None else Path(pictures), y_up, curves)
+    check_counts(labels)
+    to_pixels(labels)
+    groups = None if group is None else _groups(labels, group)
+    if boxes is not None:
+        _list_boxes(labels, Path(boxes), path if path.is_dir() else path.parent)
+    labels.raise_problems()
+    if unlabelled := [own.origin for own in labels.specimens if np.isfinite(own.points[:, 0]).sum() < 2]:
+        labels.notes.append(f"{len(unlabelled)} objects with under two points are left out, from {unlabelled[0]} on")
+    for note in labels.notes:
+        warnings.warn(note, stacklevel=2)
 
-    images, shapes, problems = [], {}, []
-    for label in labels:
-        matches = pictures[label.parent, label.stem.casefold()]
-        matches = [match for match in matches if match.stem == label.stem] or matches
-        if len(matches) != 1:
-            problems.append(f"{label}: expected one picture of the same name, found {[m.name for m in matches]}")
-        images += matches
+    specimens = labels.specimens
+    points, layout = _laid_out(np.stack([specimen.points for specimen in specimens]), labels, layout)
+    listed = None
+    if all(specimen.box for specimen in specimens):
+        listed = check_boxes(
+            as_boxes([own.box for own in specimens], "boxes"), lambda n: f"{specimens[n].origin}: its box"
+        )
+    ids, scales = [own.id for own in specimens], [own.scale or np.nan for own in specimens]
+    data = Dataset([Path(own.image) for own in specimens], points, listed, layout, groups, ids=ids, scales=scales)
+    data.sizes = [specimen.size() for specimen in specimens]
+    return data[data.known.sum(1) >= 2]
+
+
+def _laid_out(points: np.ndarray, labels: Labels, layout: Layout | PathName | None) -> tuple[np.ndarray, Layout]:
+    names = list(labels.point_names())
+    if layout is None:
+        layout = recognise_layout(torch.tensor(points).float())
+        if layout.mirror_pairs and all(name.isdecimal() for name in names):
+            return points, layout
+        return points, replace(layout, names=names, contours=layout.contours or labels.contours)
+    layout = layout if isinstance(layout, Layout) else Layout.read(layout)
+    # Where the file and the layout call the points alike, the layout's order holds.
+    if sorted(names) == sorted(layout.names):
+        points = points[:, [names.index(name) for name in layout.names]]
+    return points, layout
+
+
+def _groups(labels: Labels, group: str) -> list[str]:
+    rows = [{"id": own.id or "", **{k.casefold(): v for k, v in own.columns.items()}} for own in labels.specimens]
+    if any(row.get(group.casefold()) for row in rows):
+        values, cause = [row.get(group.casefold(), "") for row in rows], f"has no {group!r} to be grouped by"
+    else:
         try:
-            shapes[label] = READERS[label.suffix.lower()](label)
-            if label.suffix.lower() == ".asf" and matches:
-                shapes[label] *= read_grey(matches[0]).shape[::-1]
-        except ValueError as error:
-            problems.append(str(error))
-    for usual, _ in Counter(map(len, shapes.values())).most_common(1):
-        problems += [f"{k}: has {len(v)} points, and most have {usual}" for k, v in shapes.items() if len(v) != usual]
-    _raise_all(problems)
-    listed = None if boxes is None else _one_box_each(images, Path(boxes), folder)
-    return Dataset(images, np.stack(list(shapes.values())), listed, layout)
+            matches = [re.search(group, Path(specimen.image).name) for specimen in labels.specimens]
+        except re.error as error:
+            raise ValueError(f"the group {group!r} is no column, and no regular expression: {error}") from None
+        values = [(match[1 if match.re.groups else 0] or "") if match else "" for match in matches]
+        cause = f"its picture's name does not match the group pattern {group!r}"
+        if rows and not any(values) and not labels.problems:
+            columns = ", ".join(name for name, value in rows[0].items() if value) or "none"
+            raise ValueError(f"the group {group!r} is no column (there are: {columns}), and matches no picture's name")
+    lacking = (own for own, value in zip(labels.specimens, values, strict=True) if own.image and not value)
+    labels.problems += [f"{specimen.origin}: {cause}" for specimen in lacking]
+    return values
 
 
-def _one_box_each(images: list[Path], path: Path, folder: Path) -> object:
+def _list_boxes(labels: Labels, path: Path, folder: Path) -> None:
     table = read_box_table(path, [folder])
-    rows = [table.get(image.resolve(), []) for image in images]
-    _raise_all(
-        [
-            f"{path}: expected one box for {image}, found {len(row)}"
-            for image, row in zip(images, rows, strict=True)
-            if len(row) != 1
-        ]
-    )
-    return check_boxes(as_boxes([row[0] for row in rows], str(path)), lambda row: f"{path}: the box of {images[row]}")
-
-
-def _raise_all(problems: list[str]) -> None:
-    if problems:
-        more = [f"and {len(problems) - PROBLEMS_SHOWN} more"] if len(problems) > PROBLEMS_SHOWN else []
-        raise ValueError("\n".join(problems[:PROBLEMS_SHOWN] + more))
+    for image, specimens in labels.by_picture().items():
+        rows = table.get(Path(image).resolve(), [])
+        if image and len(rows) != len(specimens):
+            labels.problems.append(f"{path}: expected {len(specimens)} boxes for {image}, found {len(rows)}")
+        for specimen, row in zip(specimens, rows, strict=False):
+            specimen.box = row

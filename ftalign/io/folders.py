@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 PICTURE_SUFFIXES = frozenset(
@@ -45,3 +45,10 @@ def find_pictures(argument: str) -> Iterator[Path]:
                 yield from filter(is_picture_name, [match])
             elif "**" not in argument:  # A recursive glob has matched the folder's files already.
                 yield from find_pictures(str(match))
+
+
+def mirrored_paths(names: Sequence[str]) -> list[Path]:
+    """Each file's path from the deepest folder that holds them all, so that equal names stay apart."""
+    paths = [Path(os.path.abspath(name)) for name in names]  # noqa: PTH100
+    root = os.path.commonpath({path.parent for path in paths}) if paths else ""
+    return [path.relative_to(root) for path in paths]

@@ -6,6 +6,7 @@ from functools import cache
 from io import BytesIO
 from os import PathLike, fspath
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,15 @@ from torch import Tensor
 from ftalign.io.atomic import write_whole
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 
-Picture = str | PathLike[str] | np.ndarray | Tensor | Image.Image
+
+class Fetched(NamedTuple):
+    """A picture file's bytes, not yet decoded."""
+
+    name: str
+    content: bytes
+
+
+Picture = str | PathLike[str] | Fetched | np.ndarray | Tensor | Image.Image
 
 LUMA = (0.299, 0.587, 0.114)
 # Sensors write these depths into 16-bit files without scaling them.
@@ -24,6 +33,7 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 FLOAT_OVERSHOOT = 0.25
 DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 CHANNELS = (1, 2, 3, 4)
+MAX_FETCHED = 1 << 26
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -37,6 +47,14 @@ UPRIGHT = {
 
 class PictureError(ValueError):
     """An input that cannot be used as a picture. The message names the input and the cause."""
+
+
+def fetch(path: str | PathLike[str]) -> Picture:
+    """The file's bytes as they are now. A huge or unreadable one stays a path, for the decoder to judge."""
+    try:
+        return Fetched(fspath(path), Path(path).read_bytes()) if Path(path).stat().st_size <= MAX_FETCHED else path
+    except (OSError, ValueError):
+        return path
 
 
 def read_grey(picture: Picture, name: str = "image", bgr: bool = False) -> Tensor:
@@ -64,17 +82,34 @@ def read_colour(picture: Picture, name: str = "image", bgr: bool = False) -> Ten
     return pixels[..., :3].flip(-1) if bgr and isinstance(picture, np.ndarray | Tensor) else pixels[..., :3]
 
 
+def read_picture(picture: Picture, bgr: bool = False) -> Tensor:
+    """Any picture as the (3, H, W) uint8 RGB tensor that a call takes, upright."""
+    return read_colour(picture, bgr=bgr).movedim(-1, -3).contiguous()
+
+
+def picture_size(picture: Picture, name: str = "image") -> tuple[int, int]:
+    """The upright width and height."""
+    if isinstance(picture, str | PathLike):
+        _register_heif()
+        with _decoding(fspath(picture)), Image.open(picture) as image:
+            # Other formats may be turned by their decoders, or keep their orientation after the pixels.
+            if image.format == "JPEG":
+                return image.size[::-1] if image.getexif().get(ExifTags.Base.Orientation) in range(5, 9) else image.size
+    height, width = read_grey(picture, name).shape[-2:]
+    return width, height
+
+
 def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
     """(H, W, C) or (B, H, W, C) uint8. Files and PIL images are decoded to `mode`."""
-    if isinstance(picture, str | PathLike):
-        name = fspath(picture)
+    if isinstance(picture, str | PathLike | Fetched):
+        name, content = picture if isinstance(picture, Fetched) else (fspath(picture), None)
         _register_heif()
-        with _decoding(name), Image.open(picture) as image:
+        with _decoding(name), Image.open(name if content is None else BytesIO(content)) as image:
             image.draft(mode, None)  # A JPEG then skips its colour planes, if grey is wanted.
             deep_colour = image.mode not in DEEP_MODES and any(";16" in str(tile.args) for tile in image.tile)
             picture = _decode(image, mode)
             if deep_colour and image.format in ("PNG", "TIFF"):
-                picture = _decode_deep_colour(name, mode)
+                picture = _decode_deep_colour(content or Path(name).read_bytes(), mode)
     elif isinstance(picture, Image.Image):
         with _decoding(name):
             picture = _decode(picture, mode)
@@ -125,11 +160,11 @@ def _decode(image: Image.Image, mode: str) -> np.ndarray:
     return np.array(image if image.mode == mode else image.convert(mode))
 
 
-def _decode_deep_colour(name: str, mode: str) -> np.ndarray:
+def _decode_deep_colour(content: bytes, mode: str) -> np.ndarray:
     """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture 16 levels."""
     import cv2
 
-    pixels = cv2.imdecode(np.fromfile(name, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
     if pixels is None:
         raise ValueError("its 16-bit colour cannot be decoded")
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY if mode == "L" else cv2.COLOR_BGR2RGB)

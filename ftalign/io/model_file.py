@@ -28,7 +28,7 @@ def write_model(model: nn.Module, path: str | PathLike[str]) -> None:
     structure = json.dumps(_pack(model, "model", tensors))
     # One metadata entry, because safetensors orders several at random and equal models should be equal files.
     header = {"format_version": FORMAT_VERSION, "crc32": _checksum(structure, tensors), "model": structure}
-    write_whole(Path(path), safetensors.torch.save(tensors, {"ftalign": json.dumps(header)}))
+    write_whole(Path(path), safetensors.torch.save(tensors, {"ftalign": json.dumps(header)}), durable=True)
 
 
 def read_model(path: str | PathLike[str], kind: type[Stored]) -> Stored:
@@ -81,7 +81,7 @@ def _unpack(kind: Any, value: Any, tensors: dict[str, Tensor]) -> Any:
         return None
     if isinstance(kind, UnionType) and is_dataclass(get_args(kind)[0]):
         kind = {option.__name__: option for option in get_args(kind)}[value["kind"]]
-    if kind is Tensor:
+    if kind in (Tensor, Tensor | None):
         return tensors[value].float() if tensors[value].is_floating_point() else tensors[value]
     if isinstance(kind, type) and is_dataclass(kind):
         return kind(**{f.name: _unpack(f.type, value[f.name], tensors) for f in fields(kind)})

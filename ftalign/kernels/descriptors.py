@@ -11,14 +11,30 @@ def grid_offsets(side: int, spacing: float, device: torch.device | None = None) 
     return torch.stack(torch.meshgrid(ticks, ticks, indexing="xy"), 2).flatten(0, 1)
 
 
-def point_descriptors(maps: Tensor, points: Tensor, offsets: Tensor, floor: float) -> Tensor:
-    """Maps (N, C, h, w) read at `offsets` (G, 2) around `points` (N, P, 2), as (N, C * G, P).
+def readable(maps: Tensor, level: int, border: int) -> Tensor:
+    """(N, C, h, w) maps, halved `level` times, as (N, H, W, C) with empty cells for descriptors to hang over."""
+    for _ in range(level):
+        maps = maps[:, :, 0::2] + maps[:, :, 1::2]
+        maps = (maps[..., 0::2] + maps[..., 1::2]).div_(4)
+    maps = maps.permute(0, 2, 3, 1)
+    return (F.pad(maps, (0, 0, border, border, border, border)) if border else maps).contiguous()
 
-    Positions run from -1 to 1 across a map, which is zero outside. Each point's descriptor is divided by its
-    length plus `floor`, which keeps the noise of flat regions small.
+
+def point_descriptors(maps: Tensor, points: Tensor, grid: int, floor: float) -> Tensor:
+    """`grid` x `grid` cells of `readable` maps around (N, P, 2) points, interpolated, as (N, P, grid * grid * C).
+
+    Positions count cells from a map's centre, and stop at its border. Each descriptor is divided by its length
+    plus `floor`, which keeps the noise of flat regions small.
     """
-    count, num_points = points.shape[:2]
-    grid = points.flatten(1)[:, None] + offsets[:, None].expand(-1, num_points, -1).flatten(1)
-    values = F.grid_sample(maps, grid.view(count, len(offsets), num_points, 2), align_corners=False)
-    values = values.flatten(1, 2)
-    return values.mul_(torch.reciprocal(values.square().sum(1, keepdim=True).sqrt_().add_(floor)))
+    count, size, _, channels = maps.shape
+    corners = (points + (size - grid) / 2).clamp_(0, size - grid - 1e-3)
+    column, row = corners.int().unbind(2)
+    across, down = corners.frac_().view(-1, 2, 1, 1).unbind(1)
+    steps = torch.arange(max(count, grid + 1), dtype=torch.int32, device=maps.device) * size
+    starts = (row + steps[:count, None]).mul_(size).add_(column).view(-1, 1) + steps[: grid + 1]
+    # A descriptor's cells share their fractions, so whole runs of cells are copied and then blended.
+    runs = maps.view(-1).unfold(0, (grid + 1) * channels, channels).index_select(0, starts.view(-1))
+    runs = runs.view(-1, grid + 1, (grid + 1) * channels)
+    runs = torch.lerp(runs[:, :-1], runs[:, 1:], down)
+    values = torch.lerp(runs[..., :-channels], runs[..., channels:], across).view(*points.shape[:2], -1)
+    return values.mul_(torch.linalg.vector_norm(values, dim=2, keepdim=True).add_(floor).reciprocal_())

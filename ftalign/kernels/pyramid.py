@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ RUN = 64
 # Indices into the buffer are 32-bit.
 MAX_BYTES = 2**31 - 1
 EVEN_BYTES = 0x00FF00FF
+CHUNKS_A_PIECE = 6
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ class Pyramid:
 
 def build_pyramid(stacks: Sequence[Tensor], device: torch.device) -> Pyramid:
     """Pack uint8 pictures, each (H, W) or a (B, H, W) stack, and halve them all together."""
-    sizes = np.repeat([s.shape[-2:] for s in stacks], [s.shape[:-2].numel() for s in stacks], axis=0)
+    shapes = [tuple(stack.shape) for stack in stacks]
+    counts = [shape[0] if len(shape) == 3 else 1 for shape in shapes]
+    sizes = np.repeat([shape[-2:] for shape in shapes], counts, axis=0)
     height, width = sizes.T
     # Each picture's depth depends on its own size alone, so results do not depend on the batch.
     top = np.minimum(np.log2(sizes.min(1)), np.log2(sizes.max(1)) - 4).clip(0).astype(np.int64)
@@ -61,12 +65,20 @@ def build_pyramid(stacks: Sequence[Tensor], device: torch.device) -> Pyramid:
         raise ValueError(f"at most 1,500 megapixels can be processed together, got {ends[0, -1] / 1e6:,.0f}")
 
     pixels = torch.empty(total, dtype=torch.uint8, device=device)
-    _pack([stack.reshape(-1) for stack in stacks], pixels[: ends[0, -1]])
+    flat, starts = [stack.reshape(-1) for stack in stacks], []
     if len(levels) > 1:
-        starts = _source_runs(offsets[:-1], strides[:-1], heights[1:], strides[1:] // RUN, device)
-        bounds = ends[:, -1].tolist()
-        for level_starts, begin, end in zip(starts, bounds, bounds[1:], strict=False):
-            _halve(pixels, level_starts, pixels[begin:end].view(-1, RUN))
+        starts = list(_source_runs(offsets[:-1], strides[:-1], heights[1:], strides[1:] // RUN, device))
+    # A CPU halves a few pictures as soon as it has copied them, while they are still in its cache.
+    stack_ends = np.concatenate([offsets[:2, :1], ends[:2, np.cumsum(counts) - 1]], 1)
+    pieces = stack_ends[0, 1:-1] // rows_per_chunk(device, 1) // CHUNKS_A_PIECE if device.type == "cpu" else []
+    for first, last in pairwise([0, *(np.flatnonzero(np.diff(pieces, prepend=0)) + 1).tolist(), len(flat)]):
+        (begin, end), *halved = stack_ends[:, [first, last]].tolist()
+        _pack(flat[first:last], pixels[begin:end])
+        for begin, end in halved:
+            own = slice((begin - int(offsets[1, 0])) // RUN, (end - int(offsets[1, 0])) // RUN)
+            _halve(pixels, starts[0][:, own], pixels[begin:end].view(-1, RUN))
+    for level_starts, (begin, end) in zip(starts[1:], pairwise(ends[1:, -1].tolist()), strict=True):
+        _halve(pixels, level_starts, pixels[begin:end].view(-1, RUN))
 
     table = np.stack(np.broadcast_arrays(offsets, strides, widths, heights, 1 << levels), -1)
     table = table[np.minimum(levels.T, top[:, None]), np.arange(len(top))[:, None]].astype(np.int32)
@@ -86,7 +98,7 @@ def _pack(flat: list[Tensor], out: Tensor) -> None:
 def _source_runs(
     offsets: np.ndarray, strides: np.ndarray, rows: np.ndarray, runs: np.ndarray, device: torch.device
 ) -> Sequence[Tensor]:
-    """For each halved level, (R, 2): where the upper and lower source of each of its runs start."""
+    """For each halved level, (2, R): where the upper and lower source of each of its runs start."""
     counts = (rows * runs).ravel()
     columns = np.stack([counts, counts.cumsum() - counts, runs.ravel(), offsets.ravel(), strides.ravel()])
     blocks = torch.tensor(columns, dtype=torch.int32, device="cpu").to(device)
@@ -96,16 +108,18 @@ def _source_runs(
     run = torch.arange(total, dtype=torch.int32, device=device).sub_(first)
     row = torch.div(run, per_row, rounding_mode="trunc")
     upper = offset.add_(row * stride, alpha=2).add_(run.sub_(row * per_row), alpha=2 * RUN)
-    return torch.stack([upper, upper + stride], 1).split((rows * runs).sum(1).tolist())
+    return torch.stack([upper, upper + stride]).split((rows * runs).sum(1).tolist(), 1)
 
 
 def _halve(pixels: Tensor, starts: Tensor, out: Tensor) -> None:
-    """Write the rounded 2x2 means of the (R, 2) source runs into `out`, (R, RUN)."""
+    """Write the rounded 2x2 means of the (2, R) source runs into `out`, (R, RUN)."""
     runs = pixels.unfold(0, 2 * RUN, 1)
-    rows = rows_per_chunk(pixels.device, RUN)
-    for chunk, target in zip(starts.split(rows), out.split(rows), strict=True):
-        # Four pixels to an int32: masks split them into two 16-bit sums, with no strided or widening pass.
-        quads = runs.index_select(0, chunk.view(-1)).view(torch.int32)
-        pairs = (quads >> 8).bitwise_and_(EVEN_BYTES).add_(quads.bitwise_and_(EVEN_BYTES))
-        upper, lower = pairs.view(-1, 2, RUN // 2).unbind(1)
-        target.copy_((upper + lower).add_(0x00020002).bitwise_right_shift_(2).view(torch.int16))
+    rows = 2 * rows_per_chunk(pixels.device, RUN)
+    for chunk, target in zip(starts.split(rows, 1), out.split(rows), strict=True):
+        # Four pixels to an int32, which ends as two 16-bit sums, with no strided or widening pass.
+        # A pair counts as left + 256 * right, so taking away 255 * right leaves their sum.
+        upper, lower = (runs.index_select(0, half).view(torch.int32) for half in chunk)
+        sums = upper + lower
+        for quads in (upper, lower):
+            sums.sub_(quads.bitwise_right_shift_(8).bitwise_and_(EVEN_BYTES), alpha=255)
+        target.copy_(sums.add_(0x00020002).bitwise_right_shift_(2).view(torch.int16))

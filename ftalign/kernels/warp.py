@@ -9,44 +9,26 @@ from ftalign.kernels.pyramid import Pyramid
 MIN_STEP = 0.8
 
 
-def pick_levels(pyramid: Pyramid, image_index: Tensor, step: Tensor) -> Tensor:
-    """The (N, 5) table rows of the levels that suit samples `step` (N,) pixels apart."""
-    level = (step / MIN_STEP).log2().clamp(0, pyramid.table.shape[1] - 1).long()
-    return pyramid.table[image_index, level]
-
-
-def to_level(points: Tensor, levels: Tensor) -> Tensor:
-    """Move (N, 2, ...) picture coordinates onto their levels."""
-    reduction = levels[:, 4].view(-1, *[1] * (points.ndim - 1))
-    return (points + 0.5).div_(reduction.float()).sub_(0.5)
-
-
-def sample(pyramid: Pyramid, levels: Tensor, grid: Tensor) -> Tensor:
-    """(N, M) values from 0 to 255 at `grid`, (N, 2, M) x and y on each level. Overwrites `grid`."""
-    offset, stride = levels[:, 0:1], levels[:, 1:2]
-    grid = torch.minimum(grid.clamp_min_(0), (levels[:, 2:4, None] - 1).float(), out=grid)
-    column, row = grid.int().unbind(1)
-    across, down = grid.frac_().unbind(1)
-    upper = (row * stride).add_(column).add_(offset)
-
-    def along_row(index: Tensor) -> Tensor:
-        left, right = (pyramid.pixels[shift:].index_select(0, index.view(-1)).view_as(index) for shift in (0, 1))
-        return left.float().lerp_(right.float(), across)
-
-    return along_row(upper).lerp_(along_row(upper.add_(stride)), down)
-
-
 def warp(pyramid: Pyramid, image_index: Tensor, transforms: Tensor, height: int, width: int) -> Tensor:
     """(N, height, width) patches, from 0 to 255.
 
     `transforms` (N, 2, 3) map a pixel's offset from the patch's centre to its place in the picture.
+    The patches lie innermost in memory, so that even small ones are worked on in long runs.
     """
-    linear = transforms[..., :2]
-    levels = pick_levels(pyramid, image_index, torch.linalg.vector_norm(linear, dim=(1, 2)) * 0.5**0.5)
-    linear = linear / levels[:, 4, None, None]
-    xs, ys = (
-        torch.arange((1 - size) / 2, size / 2, dtype=linear.dtype, device=linear.device) for size in (width, height)
-    )
-    rows = linear[..., 1:] * ys + to_level(transforms[..., 2:], levels)
-    grid = (linear[..., :1] * xs)[:, :, None] + rows[..., None]
-    return sample(pyramid, levels, grid.flatten(2)).view(-1, height, width)
+    step = torch.hypot(transforms[:, 0, 0], transforms[:, 1, 0]) / MIN_STEP
+    level = step.log2_().clamp_(0, pyramid.table.shape[1] - 1).long()
+    levels = pyramid.table[image_index, level].T.contiguous()
+    offset, stride, sides, reduction = levels[0], levels[1], levels[2:4, None, None], levels[4].float()
+    across, down, centre = (transforms.permute(2, 1, 0).contiguous() / reduction)[:, :, None]
+    xs, ys = (torch.arange((1 - side) / 2, side / 2, dtype=step.dtype, device=step.device) for side in (width, height))
+    rows = torch.addcmul(centre + (0.5 / reduction - 0.5), down, ys[:, None])
+    grid = torch.addcmul(rows[:, :, None], across[:, None], xs[:, None]).clamp_min_(0).clamp_max_((sides - 1).float())
+    column, row = grid.int()
+    right, lower = grid.frac_()
+    upper = column.addcmul_(row, stride).add_(offset)
+
+    def along_row(index: Tensor) -> Tensor:
+        first, second = (pyramid.pixels[shift:].index_select(0, index.view(-1)).view_as(index) for shift in (0, 1))
+        return first.float().lerp_(second.float(), right)
+
+    return along_row(upper).lerp_(along_row(upper.add_(stride)), lower).permute(2, 0, 1)

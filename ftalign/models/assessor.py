@@ -1,43 +1,79 @@
 """How far a fit can be trusted."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ftalign.models.fit import Fit
+from ftalign.models.hybrid import Experts
 from ftalign.models.module import BufferModule
+from ftalign.shapes.layout import Layout
 
 # In box widths: smaller moves all mean that the fit has settled.
 SETTLED = 1e-3
+# In box widths: about how far two good fits differ.
+DISAGREEMENT = 0.02
+
+
+class Verdict(NamedTuple):
+    """(N, K, 2) `shapes` in the frames `poses`, with (N, K + 1) `guesses` at the log error of each point and of all.
+
+    `doubt` (N,) is the last of those for the first fit, and `clues` (N, 4) are about that too. A second look
+    was taken as far as `again` (N,) says, from 0 to 1, and made the (N, K, 2) `moves`.
+    """
+
+    poses: Tensor
+    shapes: Tensor
+    guesses: Tensor
+    doubt: Tensor
+    clues: Tensor
+    moves: Tensor
+    again: Tensor
+
+
+def error_clues(fit: Fit, guesses: list[Tensor], mean: Tensor, layout: Layout) -> Tensor:
+    """(N, G + 3K + 4): the experts' (N, G) guesses, how the points last moved and where they lie, and four sums."""
+    moved = torch.hypot(*fit.step.unbind(2)).add_(SETTLED).log_().div_(8)
+    unusual = (fit.shapes - mean).flatten(1).abs_().mul_(4)
+    # Errors are divided by the normalising distance, which shrinks as a head turns.
+    size = (layout.normalising_distance(fit.shapes) + SETTLED).log()
+    # Descriptors are short where the picture is flat.
+    texture = fit.descriptors[0].float().mean((1, 2))
+    whole = [moved.mean(1), unusual.mean(1), size, texture]
+    return torch.cat([*guesses, moved, unusual, torch.stack(whole, 1)], 1)
 
 
 @dataclass(eq=False, repr=False)
 class ErrorModel(BufferModule):
-    """Guesses each point's log error from the last descriptors.
+    """Guesses the log error of each point and of the whole fit. Each of its descriptors has an expert.
 
-    `encoder` is (D, R), `decoder` (R, K) and `bias` (K,). `usual` (K,) is each point's median log error.
+    `weights` (G + 3K + 4, K + 1) and `bias` (K + 1,) read the clues. `usual` (K,) is each point's median log error.
     """
 
-    encoder: Tensor
-    decoder: Tensor
+    experts: list[Experts]
+    weights: Tensor
     bias: Tensor
     usual: Tensor
 
-    def forward(self, fit: Fit) -> tuple[Tensor, Tensor]:
-        """(N, 3) clues to a fit's error and (N, K, 6) clues to its points' errors."""
-        guess = torch.addmm(self.bias, fit.descriptors.flatten(1) @ self.encoder, self.decoder)
-        moved = torch.hypot(*fit.step.unbind(2)).add_(SETTLED).log_()
-        # Descriptors are short where the picture is flat.
-        texture = fit.descriptors.mean((1, 2))
-        whole = torch.stack([guess.mean(1), moved.mean(1), texture], 1)
-        own = torch.stack([guess, moved, self.usual.expand_as(guess)], 2)
-        return whole, torch.cat([own, whole[:, None].expand_as(own)], 2)
+    def forward(self, fit: Fit, mean: Tensor, layout: Layout) -> Verdict:
+        votes = [experts(own.float()) for experts, own in zip(self.experts, fit.descriptors, strict=True)]
+        clues = error_clues(fit, votes, mean, layout)
+        guesses = torch.addmm(self.bias, clues, self.weights)
+        unmoved = torch.zeros_like(fit.shapes), torch.zeros_like(guesses[:, 0])
+        return Verdict(fit.poses, fit.shapes, guesses, guesses[:, -1], clues[:, -4:], *unmoved)
+
+    def signs(self, verdict: Verdict) -> tuple[Tensor, Tensor]:
+        """(N, 8) signs of a fit's error, and (N, K, 3) more of its points'."""
+        changed, guesses = torch.hypot(*verdict.moves.unbind(2)).div_(DISAGREEMENT).log1p_(), verdict.guesses
+        whole = torch.stack([guesses[:, -1], verdict.doubt, verdict.again, changed.mean(1), *verdict.clues.T], 1)
+        return whole, torch.stack([guesses[:, :-1], self.usual.expand_as(changed), changed], 2)
 
 
 @dataclass(eq=False, repr=False)
 class Assessor(BufferModule):
-    """Logistic models on the clues: `fit_weights` (4,) and `point_weights` (7,) end in their biases.
+    """Logistic models on the signs: `fit_weights` (9,) and `point_weights` (12,) end in their biases.
 
     The tolerances are shares of the layout's normalising distance.
     """
@@ -48,8 +84,8 @@ class Assessor(BufferModule):
     fit_tolerance: float
     point_tolerance: float
 
-    def forward(self, fit: Fit) -> tuple[Tensor, Tensor]:
+    def forward(self, whole: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         """(N,) quality and (N, K) confidence."""
-        whole, points = self.errors(fit)
         quality = whole @ self.fit_weights[:-1] + self.fit_weights[-1]
-        return quality.sigmoid(), (points @ self.point_weights[:-1] + self.point_weights[-1]).sigmoid()
+        shared = whole @ self.point_weights[own.shape[2] : -1] + self.point_weights[-1]
+        return quality.sigmoid(), (own @ self.point_weights[: own.shape[2]] + shared[:, None]).sigmoid()

@@ -10,9 +10,9 @@ from ftalign.kernels.descriptors import grid_offsets
 from ftalign.kernels.haar import corner_offsets, haar_features, look_up, quantise
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.cascade import HaarClassifier, channel_integral
-from ftalign.models.fit import histograms
+from ftalign.models.fit import Octants, histograms
 from ftalign.models.module import BufferModule
-from ftalign.models.scanner import BINS, normalise_cells
+from ftalign.models.scanner import normalise_cells
 
 # Sizes the chunks of faces whose maps are computed side by side: 64 on a CPU.
 FACE_CELLS = 4096
@@ -22,18 +22,19 @@ FACE_CELLS = 4096
 class ChannelView(BufferModule):
     """The detector's channels on `cells` x `cells` cells about a frame's origin.
 
-    A cell is `cell` pixels, or `stride` box widths, wide. A point's patch is `window` cells wide.
+    A cell is `stride` box widths wide. A point's patch is `window` cells wide.
     """
 
     cells: int
-    cell: int
+    octants: Octants
     stride: float
     window: int
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
         """(N, C, cells, cells) uint8."""
-        cells = histograms(pyramid, image_index, poses, self.cells * self.stride, self.cells, self.cell, BINS)
-        return normalise_cells(cells, self.cell)
+        cell = self.octants.cell
+        cells = histograms(pyramid, image_index, poses, self.cells * self.stride, self.cells * cell, self.octants)
+        return normalise_cells(cells, cell)
 
     def corner_at(self, points: Tensor) -> Tensor:
         """The top left cell, unrounded, of a patch centred on each of the (..., 2) points."""

@@ -60,6 +60,7 @@ class Detector(BufferModule):
     """`calibration` (3,) weighs the judge's logit, the cascade's score and 1 into the logit of a face.
 
     `box_frame` (2, 3) moves a face's square onto the box that the landmark model was trained to start from.
+    `min_size` and `rotations` serve calls that give none.
     """
 
     scanner: Scanner
@@ -67,12 +68,15 @@ class Detector(BufferModule):
     verifier: Verifier
     calibration: Tensor
     box_frame: Tensor
+    min_size: float
+    rotations: tuple[int, ...]
     provenance: Provenance
 
     def forward(
-        self, pyramid: Pyramid, min_size: float, min_score: float, rotations: Sequence[int] = (0,)
+        self, pyramid: Pyramid, min_size: float | None, min_score: float, rotations: Sequence[int] | None
     ) -> Detections:
         """Faces sorted by picture, then by falling score."""
+        min_size, rotations = min_size or self.min_size, rotations or self.rotations
         proposals = [propose(self.scanner, self.cascade, pyramid, min_size, turn // 90) for turn in rotations]
         windows = Detections(*(torch.cat(column) for column in zip(*proposals, strict=True)))
         if not len(windows.scores):
@@ -84,3 +88,20 @@ class Detector(BufferModule):
         faces = Detections(windows.image_index, poses, logits).take(wanted.nonzero()[:, 0])
         faces = faces.thinned(FACE_OVERLAP, of_smaller=True)
         return Detections(faces.image_index, similarity.compose(faces.poses, self.box_frame), faces.scores.sigmoid())
+
+
+@dataclass(eq=False, repr=False)
+class WholePicture(BufferModule):
+    """Finds exactly one object in each picture. `box_frame` (2, 3) is its usual box in the picture's frame."""
+
+    box_frame: Tensor
+
+    @staticmethod
+    def frames(sizes: Tensor) -> Tensor:
+        """(B, 2, 3): the squares with the centres and areas of pictures of these (B, 2) widths and heights."""
+        return similarity.from_pose((sizes - 1) / 2, sizes.prod(1).sqrt(), torch.zeros_like(sizes[:, 0]))
+
+    def forward(self, pyramid: Pyramid, *options: object) -> Detections:
+        """The detector's options do not apply."""
+        poses = similarity.compose(self.frames(pyramid.table[:, 0, 2:4].float()), self.box_frame)
+        return Detections(torch.arange(len(poses), device=poses.device), poses, torch.ones_like(poses[:, 0, 0]))

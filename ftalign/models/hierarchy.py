@@ -121,13 +121,17 @@ class Hierarchy(BufferModule):
             if layer is self.layers[-1]:
                 shapes = shapes + self.lean
             yield (
-                Fit(poses, shapes, maps, _clues(maps, seen, points, classifiers.view.stride), shapes - before),
+                Fit(poses, shapes, maps, (_clues(maps, seen, points, classifiers.view.stride),), shapes - before),
                 centres,
             )
 
     def resolution(self) -> float:
         """The width in pixels of a box in the sharpest view."""
-        return max(layer.classifiers.view.cell / layer.classifiers.view.stride for layer in self.layers)
+        return max(layer.classifiers.view.octants.cell / layer.classifiers.view.stride for layer in self.layers)
+
+    def described_points(self) -> list[Tensor]:
+        """As `Hybrid.described_points`."""
+        return [self.layers[-1].merge]
 
     def explain(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> list[LayerDetails]:
         """Layer 0 first, if there is one: it has a single point, and a map for each roll."""
@@ -146,7 +150,7 @@ class Hierarchy(BufferModule):
 
 
 def _clues(maps: Tensor, seen: Evidence, points: Tensor, stride: float) -> Tensor:
-    """(N, 4, P) for judging a fit: each map's peak, mean and sharpness, and how far its point was pulled away."""
+    """(N, P, 4) for judging a fit: each map's peak, mean and sharpness, and how far its point was pulled away."""
     sharpness = ((seen.precision[..., 0] + seen.precision[..., 2]) * stride**2).log()
     pulled = torch.hypot(*(seen.points - points).unbind(2)) / stride
-    return torch.stack([maps.amax((2, 3)) / 2, maps.mean((2, 3)) / 2, sharpness, pulled], 1)
+    return torch.stack([maps.amax((2, 3)) / 2, maps.mean((2, 3)) / 2, sharpness, pulled], 2)

@@ -5,54 +5,94 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ftalign.kernels.descriptors import point_descriptors
-from ftalign.kernels.orientation import root_
+from ftalign.kernels.descriptors import point_descriptors, readable
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.fit import Fit, histograms, recentre
+from ftalign.models.fit import Fit, Octants, histograms, recentre
 from ftalign.models.module import BufferModule
+from ftalign.shapes import similarity
 
-BINS = 8
 # In square roots of summed gradients: about the length of a descriptor of a flat, clean region.
 DESCRIPTOR_FLOOR = 1.0
+# Above the rounding left in an empty bin, which a square root would magnify.
+EMPTY_BIN = 1e-4
 
 
 @dataclass(eq=False, repr=False)
 class View(BufferModule):
-    """A square of `cells` x `cells` histograms of `cell` pixels, reaching `radius` from a face's centre.
+    """A square of `cells` x `cells` histograms, `width` wide, about a face's centre.
 
+    With `patches` (2K, 2P), there is instead one about each of the P points which that makes of a shape.
+    Descriptors may hang `border` cells over the edge.
     Lengths are in the face's frame, where its box is the unit square about the origin.
     """
 
     cells: int
-    cell: int
-    radius: float
+    octants: Octants
+    width: float
+    patches: Tensor | None
+    border: int
 
     def resolution(self) -> float:
         """Pixels in a box width."""
-        return self.cells * self.cell / (2 * self.radius)
+        return self.cells * self.octants.cell / self.width
 
-    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
-        """(N,) pictures and (N, 2, 3) frames to (N, BINS, cells, cells) maps."""
+    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, shapes: Tensor) -> Tensor:
+        """(N,) pictures, (N, 2, 3) frames and (N, K, 2) shapes to (N or N * P, OCTANTS, cells, cells) maps."""
+        if self.patches is not None:
+            centres = (shapes.flatten(1) @ self.patches).unflatten(1, (-1, 2))
+            image_index = image_index[:, None].expand(centres.shape[:2]).flatten()
+            poses = similarity.moved_to(poses, centres).flatten(0, 1)
+        return histograms(pyramid, image_index, poses, self.width, self.cells * self.octants.cell, self._channels)
+
+    def _channels(self, patches: Tensor) -> Tensor:
         # Square roots even out strong and weak edges.
-        return root_(histograms(pyramid, image_index, poses, 2 * self.radius, self.cells, self.cell, BINS))
+        return self.octants(patches).clamp_min_(EMPTY_BIN).sqrt_().contiguous(memory_format=torch.channels_last)
+
+    def place(self, shapes: Tensor, first: Tensor) -> Tensor:
+        """(N, K, 2) shapes about the centres of the maps that were made for the shapes `first`."""
+        return shapes if self.patches is None else shapes - first
 
 
 @dataclass(eq=False, repr=False)
 class Probe(BufferModule):
-    """Where a view is read: at `offsets` (G, 2) around P points, which `merge` (2K, 2P) makes of a shape."""
+    """Reads `grid` x `grid` cells of a view, halved `level` times, round P points.
+
+    `merge` (2K, 2P) makes those points of a shape, in cells.
+    """
 
     merge: Tensor
-    offsets: Tensor
+    grid: int
+    level: int
 
     def forward(self, maps: Tensor, shapes: Tensor) -> Tensor:
-        """(N, BINS, h, w) maps and (N, K, 2) shapes to (N, BINS * G, P) descriptors."""
-        points = (shapes.flatten(1) @ self.merge).unflatten(1, (-1, 2))
-        return point_descriptors(maps, points, self.offsets, DESCRIPTOR_FLOOR)
+        """The `readable` maps of this level and (N, K, 2) shapes to (N, P, D) descriptors."""
+        points = (shapes.flatten(1) @ self.merge).view(len(maps), -1, 2)
+        descriptors = point_descriptors(maps, points, self.grid, DESCRIPTOR_FLOOR)
+        return descriptors.view(len(shapes), -1, descriptors.shape[2])
+
+
+@dataclass(eq=False, repr=False)
+class Experts(BufferModule):
+    """Each of P points votes for its own move, from its own descriptor alone.
+
+    With so few inputs, an expert can afford H rectified features beside the linear ones without learning its
+    training faces by heart. `weights` (P, 2 + H, D) and `bias` (P, 2 + H, 1) give the linear vote and the
+    features, and `votes` (P, 2, H) weighs those.
+    """
+
+    weights: Tensor
+    bias: Tensor
+    votes: Tensor
+
+    def forward(self, descriptors: Tensor) -> Tensor:
+        """(N, P, D) descriptors to (N, 2P) moves in cells."""
+        units = torch.baddbmm(self.bias, self.weights, descriptors.permute(1, 2, 0))
+        return torch.baddbmm(units[:, :2], self.votes, units[:, 2:].relu_()).flatten(0, 1).T
 
 
 @dataclass(eq=False, repr=False)
 class Regressor(BufferModule):
-    """Maps descriptors and shape linearly to a code of B values, and the code to a move of the points.
+    """Maps features and shape linearly to a code of B values, and the code to a move of the points.
 
     Far from the truth, a linear map averages over every place where the face might be. So the code also
     scores H anchors, which are typical displacements, and their probabilities take part in the move.
@@ -69,9 +109,9 @@ class Regressor(BufferModule):
     decoder: Tensor
     bias: Tensor
 
-    def encode(self, descriptors: Tensor, shapes: Tensor) -> Tensor:
+    def encode(self, features: Tensor, shapes: Tensor) -> Tensor:
         code = torch.addmm(self.code_bias, shapes.flatten(1), self.shape_encoder)
-        return code.addmm_(descriptors.flatten(1), self.encoder)
+        return code.addmm_(features.flatten(1), self.encoder)
 
     def expand(self, code: Tensor) -> Tensor:
         if not len(self.anchor_bias):
@@ -80,13 +120,16 @@ class Regressor(BufferModule):
         # The floor keeps out denormal numbers, which are very slow on a CPU.
         return torch.cat([code, scores.sub_(scores.amax(1, keepdim=True)).clamp_min_(-30).softmax(1)], 1)
 
-    def forward(self, descriptors: Tensor, shapes: Tensor) -> Tensor:
-        return torch.addmm(self.bias, self.expand(self.encode(descriptors, shapes)), self.decoder)
+    def forward(self, features: Tensor, shapes: Tensor) -> Tensor:
+        return torch.addmm(self.bias, self.expand(self.encode(features, shapes)), self.decoder)
 
 
 @dataclass(eq=False, repr=False)
 class Stage(BufferModule):
+    """The regressor reads the experts' votes or, without experts, all descriptors at once."""
+
     probe: Probe
+    experts: Experts | None
     regressor: Regressor
 
 
@@ -96,6 +139,19 @@ class Layer(BufferModule):
 
     view: View
     stages: list[Stage]
+
+    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, shapes: Tensor) -> Fit:
+        first, maps = shapes, self.view(pyramid, image_index, poses, shapes)
+        levels = {
+            level: readable(maps, level, self.view.border)
+            for level in sorted({stage.probe.level for stage in self.stages})
+        }
+        for stage in self.stages:
+            descriptors = stage.probe(levels[stage.probe.level], self.view.place(shapes, first))
+            features = descriptors if stage.experts is None else stage.experts(descriptors)
+            step = stage.regressor(features, shapes).view_as(shapes)
+            shapes = shapes + step
+        return Fit(poses, shapes, levels[stage.probe.level], (descriptors,), step)
 
 
 @dataclass(eq=False, repr=False)
@@ -109,15 +165,26 @@ class Hybrid(BufferModule):
         """The width in pixels of a box in the sharpest view."""
         return max(layer.view.resolution() for layer in self.layers)
 
-    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Fit:
-        """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box frames."""
-        shapes = self.mean.expand(len(poses), -1, -1)
-        for depth, layer in enumerate(self.layers):
-            if depth:
+    def judged_layers(self) -> list[int]:
+        """The last layer and the last that sees the whole object, since patches of any picture can look right."""
+        whole = max(number for number, layer in enumerate(self.layers) if layer.view.patches is None)
+        return sorted({whole, len(self.layers) - 1})
+
+    def described_points(self) -> list[Tensor]:
+        """For each of a fit's descriptors, (P, K): the points that they stand for, as shares of one."""
+        merges = (self.layers[number].stages[-1].probe.merge[::2, ::2].T for number in self.judged_layers())
+        return [members / members.sum(1, keepdim=True) for members in merges]
+
+    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, near: bool = False) -> Fit:
+        """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box frames.
+
+        Frames that are `near` the truth need no first layer, which only searches.
+        """
+        judged, fits = self.judged_layers(), {}
+        first, shapes = int(near and judged[0] > 0), self.mean.expand(len(poses), -1, -1)
+        for number, layer in list(enumerate(self.layers))[first:]:
+            if number > first:
                 poses, shapes = recentre(poses, shapes, self.mean)
-            maps = layer.view(pyramid, image_index, poses)
-            for stage in layer.stages:
-                descriptors = stage.probe(maps, shapes)
-                step = stage.regressor(descriptors, shapes).view_as(shapes)
-                shapes = shapes + step
-        return Fit(poses, shapes, maps, descriptors, step)
+            fits[number] = fit = layer(pyramid, image_index, poses, shapes)
+            shapes = fit.shapes
+        return fit._replace(descriptors=tuple(fits[number].descriptors[0] for number in judged))

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.distance_transform import fit_tree
 from ftalign.kernels.mahalanobis import mahalanobis_maps
+from ftalign.kernels.orientation import orientation_channels, root_
 from ftalign.kernels.phog import dense_phog, phog
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.fit import Fit, histograms, recentre
@@ -35,6 +37,10 @@ class Patch(BufferModule):
     def cells(self) -> int:
         return self.steps * 2**self.levels
 
+    def channels(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.contiguous()
+        return orientation_channels(root_(pixels) if self.root else pixels.div_(16), self.bins, self.cell)
+
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, centres: Tensor) -> Tensor:
         """(N, P, D) descriptors of patches at (N, P, 2) centres in (N, 2, 3) frames."""
         count, parts = centres.shape[:2]
@@ -42,7 +48,7 @@ class Patch(BufferModule):
         index = image_index[:, None].expand(-1, parts).flatten()
 
         def describe(images: Tensor, chunk: Tensor) -> Tensor:
-            channels = histograms(pyramid, images, chunk, self.width, self.cells, self.cell, self.bins, self.root)
+            channels = histograms(pyramid, images, chunk, self.width, self.cells * self.cell, self.channels)
             return phog(channels, self.levels, self.root)
 
         rows = rows_per_chunk(poses.device, (self.cells * self.cell) ** 2)
@@ -85,9 +91,7 @@ class PartSearch(BufferModule):
                 projected.unflatten(0, features.shape[1:3]).permute(3, 0, 1, 2), self.means, self.whitening
             )
 
-        channels = histograms(
-            pyramid, image_index, poses, cells * self.stride, cells, patch.cell, patch.bins, patch.root
-        )
+        channels = histograms(pyramid, image_index, poses, cells * self.stride, cells * patch.cell, patch.channels)
         maps = map_chunks(distances, rows_per_chunk(poses.device, self.windows**2 * 16), channels)
         return maps[:, :-1] - self.background * maps[:, -1:]
 
@@ -181,11 +185,16 @@ class Parts(BufferModule):
             features = regression.patch(pyramid, image_index, poses, centres)
             step = place_points(regression.regress(features), centres, self.slots) - shapes
             shapes = shapes + step
-        return Fit(poses, shapes, features, features.mT, step)
+        return Fit(poses, shapes, features, (features,), step)
 
     def resolution(self) -> float:
         """The width in pixels of a box in the sharpest patch."""
         return max(step.patch.cells * step.patch.cell / step.patch.width for step in self.passes)
+
+    def described_points(self) -> list[Tensor]:
+        """As `Hybrid.described_points`."""
+        members = F.one_hot(self.slots // self.members.shape[1]).T
+        return [members / members.sum(1, keepdim=True)]
 
     def explain(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> PartsDetails:
         poses, search = poses if self.rolls else similarity.upright(poses), self.search

@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.kernels.chunks import rows_per_chunk
-from ftalign.kernels.orientation import orientation_channels, root_
+from ftalign.kernels.orientation import OCTANTS, root_
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.warp import MIN_STEP
+from ftalign.models.fit import Octants
 from ftalign.models.module import BufferModule
 
-BINS = 8
-CHANNELS = BINS + 2
+CHANNELS = OCTANTS + 2
 # Empty cells round each scale, which let a window hang over the picture's edge.
 MARGIN = 2
 # A scale with more cells than this gets a sheet of its own, which bounds memory on large photos.
@@ -67,12 +67,16 @@ class Sheet(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Scanner(BufferModule):
-    """A window is `window` cells of `cell` pixels square. A face's box spans the middle `box_cells`."""
+    """A window is `window` cells square. A face's box spans the middle `box_cells`."""
 
-    cell: int
+    octants: Octants
     window: int
     box_cells: int
     scales_per_octave: int
+
+    @property
+    def cell(self) -> int:
+        return self.octants.cell
 
     def forward(self, pyramid: Pyramid, min_size: float, turns: int = 0) -> Iterator[Sheet]:
         """Sheets that hold every window, with the pictures first turned clockwise by `turns` quarters."""
@@ -135,13 +139,13 @@ class Scanner(BufferModule):
     def _channels(self, canvas: Tensor, inside: Tensor) -> Tensor:
         band = rows_per_chunk(canvas.device, canvas.shape[1] * self.cell) * self.cell
         bands = [canvas[None, top : top + band + 2] for top in range(0, len(canvas) - 2, band)]
-        cells = torch.cat([orientation_channels(root_(pixels.clone()), BINS, self.cell)[0] for pixels in bands], 1)
-        cells.view(BINS, -1, *inside.shape).mul_(inside)
+        cells = torch.cat([self.octants(pixels.clone())[0] for pixels in bands], 1)
+        cells.view(OCTANTS, -1, *inside.shape).mul_(inside)
         return normalise_cells(cells, self.cell)
 
 
 def normalise_cells(cells: Tensor, cell: int) -> Tensor:
-    """(..., BINS, h, w) histograms to (..., CHANNELS, h, w) uint8.
+    """(..., OCTANTS, h, w) histograms to (..., CHANNELS, h, w) uint8.
 
     The channels are the orientations and their sum, divided by the energy nearby, and the energy itself.
     """

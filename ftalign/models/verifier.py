@@ -1,13 +1,14 @@
 """The detector's last stage: it aligns each candidate coarsely and judges it again."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.fit import FACE_ELEMENTS, Fit, recentre
+from ftalign.models.fit import FACE_ELEMENTS, recentre
 from ftalign.models.hybrid import Hybrid, Probe
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
@@ -16,33 +17,42 @@ from ftalign.shapes import similarity
 BOX_MARGIN = 1.07
 
 
-def evidence(probe: Probe, fit: Fit, mean: Tensor) -> Tensor:
-    """(N, D): what the judge sees of a fit. Fits to background drift, so their moves are evidence too."""
-    moves = [(fit.shapes - mean).flatten(1).abs(), fit.step.flatten(1).abs()]
-    return torch.cat([probe(fit.maps, fit.shapes).flatten(1), *moves], 1)
+def examine(
+    aligner: Hybrid, probe: Probe, pyramid: Pyramid, image_index: Tensor, windows: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The (N, 2, 3) aligned poses of (N, 2, 3) windows, and (N, D) evidence for the judge.
 
-
-def refine(fit: Fit, mean: Tensor) -> Tensor:
-    """The (N, 2, 3) poses of the faces' boxes."""
-    poses, _ = recentre(fit.poses, fit.shapes, mean)
-    return similarity.scaled(poses, BOX_MARGIN)
+    Fits to background drift, so their moves are evidence too.
+    """
+    fit = aligner(pyramid, image_index, windows)
+    poses, _ = recentre(fit.poses, fit.shapes, aligner.mean)
+    drift = similarity.compose(similarity.invert(poses), windows)
+    clues = [probe(fit.maps, fit.shapes), (fit.shapes - aligner.mean).abs(), fit.step.abs(), drift]
+    return poses, torch.cat([clue.flatten(1) for clue in clues], 1)
 
 
 @dataclass(eq=False, repr=False)
 class Verifier(BufferModule):
-    """A small hybrid model, and a logistic judge of its evidence: `judge` (D + 1,) ends in its bias."""
+    """A small hybrid model, and a linear judge of its evidence.
+
+    `judge` (D + 1, 4) ends in its bias. It gives the logit of a face, and a correction to the box's x, y and log
+    size, since fits to profiles, which the aligner has not seen, come out small and to one side.
+    """
 
     aligner: Hybrid
     probe: Probe
     judge: Tensor
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
-        """The (N, 2, 3) refined poses and the judge's (N,) logits."""
-
-        def verify(index: Tensor, starts: Tensor) -> Tensor:
-            fit = self.aligner(pyramid, index, starts)
-            logits = evidence(self.probe, fit, self.aligner.mean) @ self.judge[:-1] + self.judge[-1]
-            return torch.cat([refine(fit, self.aligner.mean).flatten(1), logits[:, None]], 1)
-
-        results = map_chunks(verify, rows_per_chunk(poses.device, FACE_ELEMENTS), image_index, poses)
+        """The (N, 2, 3) poses of the faces' boxes, and the judge's (N,) logits."""
+        results = map_chunks(
+            partial(self.verify, pyramid), rows_per_chunk(poses.device, FACE_ELEMENTS), image_index, poses
+        )
         return results[:, :6].unflatten(1, (2, 3)), results[:, 6]
+
+    def verify(self, pyramid: Pyramid, image_index: Tensor, windows: Tensor) -> Tensor:
+        """(N, 7): both results side by side."""
+        poses, evidence = examine(self.aligner, self.probe, pyramid, image_index, windows)
+        logits, shift, growth = torch.addmm(self.judge[-1], evidence, self.judge[:-1]).split([1, 2, 1], 1)
+        linear = poses[..., :2] * (growth.clamp(-1, 1).exp() * BOX_MARGIN)[..., None]
+        return torch.cat([torch.cat([linear, similarity.apply(poses, shift[:, None]).mT], 2).flatten(1), logits], 1)

@@ -52,3 +52,18 @@ class PointDistribution(NamedTuple):
 def fit_point_distribution(shapes: Tensor, mean: Tensor, rank: int) -> PointDistribution:
     """The first `rank` modes of (N, K, 2) shapes, in the frame of their (K, 2) `mean`."""
     return PointDistribution(mean, fit_pca(normalise(shapes, mean)[1].flatten(1), rank))
+
+
+def complete_shapes(shapes: Tensor, rank: int = 8, rounds: int = 25) -> Tensor:
+    """(N, K, 2) shapes in which each NaN is estimated from the shape's other points and from the other shapes."""
+    missing = shapes.isnan()
+    if not missing.any():
+        return shapes
+    filled = torch.where(missing, shapes.nanmean(1, keepdim=True), shapes)
+    mean = filled[missing.sum((1, 2)).argmin()]
+    mean = mean - mean.mean(0)
+    # The mean shape is settled first, or the modes would describe the poor first guesses.
+    for modes in [0] * rounds + [min(rank, shapes.shape[1] // 3, len(shapes) // 4)] * rounds:
+        model = fit_point_distribution(filled, mean := normalise(filled, mean)[1].mean(0), modes)
+        filled = torch.where(missing, model.instance(*model.project(filled)), shapes)
+    return filled

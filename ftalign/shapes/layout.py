@@ -21,6 +21,7 @@ class Layout:
     `mirror_pairs` swap places in a mirrored picture; without them nothing is mirrored in training.
     `normaliser` is the two points whose distance normalises errors, or None for the centroid size.
     `contours` are the lines to draw; a closed one repeats its first point. `parts` names groups of points.
+    `five_points` are the groups whose means face crops align: eyes, nose tip and mouth corners, left first on screen.
     """
 
     names: Sequence[str]
@@ -28,17 +29,20 @@ class Layout:
     normaliser: Sequence[int] | None = None
     contours: Sequence[Sequence[int]] = ()
     parts: Mapping[str, Sequence[int]] | None = None
+    five_points: Sequence[Sequence[int]] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(map(str, self.names)))
-        for field in ("mirror_pairs", "contours"):
-            object.__setattr__(self, field, tuple(self._indices(field, row) for row in getattr(self, field)))
+        for field in ("mirror_pairs", "contours", "five_points"):
+            object.__setattr__(self, field, tuple(self.indices(field, row) for row in getattr(self, field)))
         if self.normaliser is not None:
-            object.__setattr__(self, "normaliser", self._indices("normaliser", self.normaliser))
+            object.__setattr__(self, "normaliser", self.indices("normaliser", self.normaliser))
             if len(self.normaliser) != 2 or len(set(self.normaliser)) != 2:
                 raise ValueError(f"normaliser must be two different points, got {self.normaliser}")
         if self.parts is not None:
-            object.__setattr__(self, "parts", {k: self._indices("parts", v) for k, v in self.parts.items()})
+            object.__setattr__(self, "parts", {k: self.indices("parts", v) for k, v in self.parts.items()})
+        if len(self.five_points) not in (0, 5) or not all(self.five_points):
+            raise ValueError(f"five_points must be five groups of points, got {self.five_points}")
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise ValueError(f"names must differ, got {repeated[0]!r} more than once")
         if len({point for pair in self.mirror_pairs for point in pair}) != 2 * len(self.mirror_pairs) or any(
@@ -46,7 +50,8 @@ class Layout:
         ):
             raise ValueError(f"mirror_pairs must be pairs that share no point, got {self.mirror_pairs}")
 
-    def _indices(self, field: str, values: Sequence[int]) -> tuple[int, ...]:
+    def indices(self, field: str, values: Sequence[int]) -> tuple[int, ...]:
+        """`values`, checked to be points of this layout."""
         if any(value not in range(len(self)) for value in values):
             raise ValueError(f"{field} must hold point indices from 0 to {len(self) - 1}, got {list(values)}")
         return tuple(map(int, values))
@@ -83,9 +88,14 @@ class Layout:
         first, second = self.normaliser
         return torch.linalg.vector_norm(points[:, first] - points[:, second], dim=1)
 
+    def normaliser_name(self) -> str:
+        if self.normaliser is None:
+            return "the centroid size"
+        return "the distance from {} to {}".format(*(self.names[point] for point in self.normaliser))
+
     def select(self, indices: Sequence[int]) -> Self:
         """The layout of some points. A relation is kept only if all of its points are."""
-        new = {old: position for position, old in enumerate(self._indices("indices", indices))}
+        new = {old: position for position, old in enumerate(self.indices("indices", indices))}
 
         def kept(groups: Sequence[Sequence[int]]) -> list[list[int]]:
             return [[new[point] for point in group] for group in groups if set(group) <= new.keys()]
@@ -100,6 +110,7 @@ class Layout:
             normaliser[0] if normaliser else None,
             kept(self.contours),
             parts or None,
+            five if len(five := kept(self.five_points)) == 5 else (),
         )
 
 

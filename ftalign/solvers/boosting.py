@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ftalign.kernels.chunks import rows_per_chunk
+from ftalign.solvers import ranks
 
 GOLDEN_RATIO = 0.6180339887
 
@@ -19,14 +20,14 @@ class Boosted(NamedTuple):
 
 
 def class_histograms(binned: Tensor, labels: Tensor, weights: Tensor, bins: int) -> Tensor:
-    """(B, F, 2, bins) summed weights of negatives and positives, from (B, N, F) bins and (B, N) others."""
+    """(B, F, 2, bins) summed weights of negatives and positives, from every process's (B, n, F) bins."""
     batch, _, width = binned.shape
     totals = weights.new_zeros(batch, width, 2 * bins)
     rows = rows_per_chunk(binned.device, batch * width // 16)
     for chunk, label, weight in zip(*(t.split(rows, 1) for t in (binned, labels, weights)), strict=True):
         index = (chunk + label[..., None].byte() * bins).mT.contiguous().long()
         totals.scatter_add_(2, index, weight[:, None].expand_as(index))
-    return totals.view(batch, width, 2, bins)
+    return ranks.summed(totals).view(batch, width, 2, bins)
 
 
 def normaliser(histograms: Tensor) -> Tensor:
@@ -47,11 +48,12 @@ def boost(
 ) -> Boosted:
     """Add `rounds` weak learners to each of B classifiers.
 
-    `binned` (B, N, F) uint8 holds each feature's bin, below `bins` (at most 128). `labels` (B, N) is boolean,
-    and `scores` (B, N) come from earlier learners. The two classes start with equal weight.
+    `binned` (B, n, F) uint8 holds each feature's bin, below `bins` (at most 128), for this process's samples.
+    `labels` (B, N) is boolean, and `scores` (B, N) come from earlier learners. The classes start with equal weight.
     Each round ranks all features on `sample` samples drawn by weight, and the best `shortlist` on all samples.
     """
-    batch, count, width = binned.shape
+    batch, own, width = binned.shape
+    mine, count = ranks.place(own, binned.device)
     which = torch.arange(batch, device=binned.device)
     sign = labels.float() * 2 - 1
     log_weights = -sign * scores
@@ -63,15 +65,17 @@ def boost(
         weights = log_weights.softmax(1)
         ticks = (torch.arange(sample, device=binned.device) + step * GOLDEN_RATIO % 1) / sample
         drawn = torch.searchsorted(weights.cumsum(1), ticks.repeat(batch, 1)).clamp_max(count - 1)
-        rough = class_histograms(
-            binned[which[:, None], drawn], labels.gather(1, drawn), torch.ones_like(drawn).float(), bins
-        )
+        here = (drawn >= mine.start) & (drawn < mine.stop)
+        if own < count:  # Draws are in order, so most columns are wholly another process's.
+            drawn, here = drawn[:, here.any(0)], here[:, here.any(0)]
+        rows = (drawn - mine.start).clamp(0, own - 1)
+        rough = class_histograms(binned[which[:, None], rows], labels.gather(1, drawn), here.float(), bins)
         candidates = normaliser(rough).topk(min(shortlist, width), largest=False).indices
-        exact = class_histograms(by_feature[which[:, None], candidates].mT, labels, weights, bins)
+        exact = class_histograms(by_feature[which[:, None], candidates].mT, labels[:, mine], weights[:, mine], bins)
         best = normaliser(exact).argmin(1)
         negative, positive = (exact[which, best] + smoothing).unbind(1)
         features.append(candidates[which, best])
         tables.append(shrinkage / 2 * (positive / negative).log())
-        votes = tables[-1].gather(1, by_feature[which, features[-1]].long())
+        votes = ranks.gathered(tables[-1].gather(1, by_feature[which, features[-1]].long()), 1)
         scores, log_weights = scores + votes, log_weights - sign * votes
     return Boosted(torch.stack(features, 1), torch.stack(tables, 1), scores)

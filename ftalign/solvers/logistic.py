@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from ftalign.solvers.ridge import NormalEquations
-
-ROWS = 8192
+from ftalign.solvers.ridge import ROWS, NormalEquations
 
 
 def fit_logistic(features: Tensor, labels: Tensor, penalty: float, steps: int = 12) -> Tensor:
@@ -18,12 +16,10 @@ def fit_logistic(features: Tensor, labels: Tensor, penalty: float, steps: int = 
     targets = (labels.float() * count + 0.5) / (count + 1)
     weights, bias = torch.zeros(width, device=features.device), torch.logit(targets.mean())
     for _ in range(steps):
-        equations = NormalEquations.empty(width, 1, features.device)
-        for rows, target in zip(features.split(ROWS), targets.split(ROWS), strict=True):
-            logit = rows.float() @ weights + bias
-            probability = logit.sigmoid()
-            # The floor damps steps where the loss is flat, and does not move the optimum.
-            curvature = (probability * (1 - probability)).clamp_min(1e-3)
-            equations.accumulate(rows, (logit + (target - probability) / curvature)[:, None], curvature)
+        logit = torch.cat([rows.float() @ weights for rows in features.split(ROWS)]) + bias
+        probability = logit.sigmoid()
+        # The floor damps steps where the loss is flat, and does not move the optimum.
+        curvature = (probability * (1 - probability)).clamp_min(1e-3)
+        equations = NormalEquations.of(features, (logit + (targets - probability) / curvature)[:, None], curvature)
         weights, bias = (part[..., 0] for part in equations.solve(penalty / equations.count()))
     return torch.cat([weights, bias[None]])

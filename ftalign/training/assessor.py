@@ -1,101 +1,152 @@
 """Fitting `quality` and `confidence`."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from math import ceil
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.dataset import Dataset
-from ftalign.models.assessor import Assessor, ErrorModel
+from ftalign.io.images import Picture, read_grey
+from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.models.assessor import Assessor, ErrorModel, Verdict, error_clues
 from ftalign.models.fit import Fit
-from ftalign.models.model import Landmarks
+from ftalign.models.hybrid import Hybrid
+from ftalign.models.model import Landmarks, Model
+from ftalign.models.second_look import SecondLook
 from ftalign.shapes import similarity
-from ftalign.shapes.layout import Layout
+from ftalign.solvers import ranks
+from ftalign.solvers.folded_ridge import Rows, folded_ridge
 from ftalign.solvers.logistic import fit_logistic
-from ftalign.solvers.pca import fit_pca
-from ftalign.solvers.ridge import NormalEquations
+from ftalign.solvers.ridge import ROWS
 from ftalign.training.augment import random_starts
 from ftalign.training.config import Augmentation, Starts, TrainingConfig
+from ftalign.training.experts import fit_experts
 from ftalign.training.random import Random
-from ftalign.training.regression import ROWS, storable
-from ftalign.training.samples import Samples, make_samples, picture_shards
+from ftalign.training.samples import Batch, make_samples, picture_shards, reach_of
 
-ERROR_RANK = 12
-TRAINING_SAMPLES, VALIDATION_SAMPLES = 8000, 3000
 # The validation pictures themselves hold too few failures to calibrate on.
 HARDER = Augmentation(low_resolution=0.15, cover=0.3)
 # Default tolerances, in median validation errors.
 FIT_TOLERANCE, POINT_TOLERANCE = 2.0, 2.5
-# Starts so far off that the model sees background, or a small piece of its object.
-LOST = Starts(shift=0.7, scale=0.9, growth=-0.6, roll=90)
-LOST_IN_TRAINING, LOST_IN_VALIDATION = 0.2, 0.08
+# Starts too far off to be sure of, and starts beside the object, which show its background.
+LOST, LOST_SHARE = Starts(shift=0.4, scale=0.7, growth=-0.3, roll=70), 0.04
+BESIDE, BESIDE_SHARE = Starts(shift=0.1, scale=0.25, growth=-0.7, roll=180), 0.1
+# The share of trials that are on pictures without any object, if there are such.
+BACKGROUND_SHARE = 0.08
+# The pixels of copies that may be made for each trial. Beyond that, trials share copies.
+PIXELS_A_TRIAL = 70_000
+MAX_REPEATS = 16
+UNITS = 36
 
 
-class Tolerances(NamedTuple):
-    fit: float
-    point: float
+def fit_assessed(
+    untested: Callable[[SecondLook | None, Assessor], Model],
+    landmarks: Landmarks,
+    second: Hybrid | None,
+    training: Dataset,
+    validation: Dataset,
+    background: Sequence[Picture],
+    config: TrainingConfig,
+    random: Random,
+) -> Model:
+    """Learn what errors look like on the training data, and their probabilities on the validation data.
+
+    `untested` makes a model of `landmarks` with the parts that are learned here. `background` has no objects.
+    """
+    fit = _joined(landmarks(*batch) for batch in _from_true_boxes(landmarks.mean, validation))
+    usual = max(float(validation.errors(fit.points().cpu()).nanmean(1).median()) / 100, 1e-4)
+    tolerances = config.fit_tolerance or FIT_TOLERANCE * usual, config.point_tolerance or POINT_TOLERANCE * usual
+
+    batches, measure = _trials(landmarks, training, background[0::2], config.trials, True, random.branch("training"))
+
+    def error_model(model: Landmarks, units: int) -> ErrorModel:
+        fits = _joined(model(*batch[:3]) for batch in batches)
+        return _fit_error_model(fits, measure(fits.points()) / tolerances[1], model, training, units, random)
+
+    errors, second_look = error_model(landmarks, UNITS), None
+    if second is not None and config.second_look is not None:
+        threshold = errors(fit, landmarks.mean, training.layout).doubt.quantile(1 - config.second_look.share)
+        second_look = SecondLook(second, error_model(second, UNITS // 3), float(threshold))
+    model = untested(second_look, Assessor(errors, errors.bias, errors.bias, *tolerances))
+
+    count = ceil(config.trials / 2)
+    batches, measure = _trials(landmarks, validation, background[1::2], count, False, random.branch("validation"))
+    verdict = Verdict(*map(torch.cat, zip(*(model.examine(*batch[:3]) for batch in batches), strict=True)))
+    found = measure(similarity.apply(verdict.poses, verdict.shapes))
+    whole, own = map(ranks.gathered, errors.signs(verdict))
+    own, known = torch.cat([own, whole[:, None].expand(-1, own.shape[1], -1)], 2), ~found.isnan()
+    model.assessor.fit_weights = fit_logistic(whole, found.nanmean(1) <= tolerances[0], 1e-2)
+    model.assessor.point_weights = fit_logistic(own[known], found[known] <= tolerances[1], 1e-2)
+    return model
 
 
-def fit_assessor(
-    model: Landmarks, training_data: Dataset, validation_data: Dataset, config: TrainingConfig, random: Random
-) -> Assessor:
-    """Learn what errors look like on the training data, and their probabilities on the validation data."""
-    layout, tolerances = training_data.layout, _tolerances(model, validation_data, config)
-    training, validation = (
-        make_samples(data, model.mean, min(config.samples, count), model.resolution(), HARDER, random, mirrors)
-        for data, count, mirrors in (
-            (training_data, TRAINING_SAMPLES, True),
-            (validation_data, VALIDATION_SAMPLES, False),
-        )
-    )
-    errors = _fit_error_model(_trials(model, training, layout, LOST_IN_TRAINING, random), tolerances.point)
-    columns = [(*errors(fit), error) for fit, error in _trials(model, validation, layout, LOST_IN_VALIDATION, random)]
-    whole, points, error = (torch.cat(column) for column in zip(*columns, strict=True))
-    fit_weights = fit_logistic(whole, error.mean(1) <= tolerances.fit, 1e-2)
-    point_weights = fit_logistic(points.flatten(0, 1), error.flatten() <= tolerances.point, 1e-2)
-    return Assessor(errors, fit_weights, point_weights, *tolerances)
+def _from_true_boxes(mean: Tensor, data: Dataset) -> Iterator[tuple[Pyramid, Tensor, Tensor]]:
+    starts = similarity.fit(mean, data.completed.to(mean.device))
+    for pyramid, rows in picture_shards(data, mean.device):
+        yield pyramid, torch.arange(len(pyramid), device=mean.device), starts[rows]
 
 
-def _tolerances(model: Landmarks, validation: Dataset, config: TrainingConfig) -> Tolerances:
-    truth = validation.points.to(model.mean.device)
-    starts = similarity.upright(similarity.fit(model.mean, truth))
-    points = [
-        model(pyramid, torch.arange(len(pyramid), device=truth.device), starts[rows]).points()
-        for pyramid, rows in picture_shards(validation, truth.device)
-    ]
-    errors = (torch.cat(points) - truth).norm(dim=2).mean(1) / validation.layout.normalising_distance(truth)
-    usual = max(float(errors.median()), 1e-4)
-    return Tolerances(config.fit_tolerance or FIT_TOLERANCE * usual, config.point_tolerance or POINT_TOLERANCE * usual)
+def errors_from_true_boxes(model: Model, data: Dataset) -> Tensor:
+    """(N, K) as `Dataset.errors`, starting from the frames that suit the labels best."""
+    return data.errors(torch.cat([model(*batch)[0] for batch in _from_true_boxes(model.landmarks.mean, data)]).cpu())
+
+
+def _joined(fits: Iterator[Fit]) -> Fit:
+    """Without their maps, and with descriptors in half precision."""
+    slim = [(fit.poses, fit.shapes, fit.step, *(own.half() for own in fit.descriptors)) for fit in fits]
+    poses, shapes, step, *descriptors = (torch.cat(column) for column in zip(*slim, strict=True))
+    return Fit(poses, shapes, poses[:, :0], tuple(descriptors), step)
 
 
 def _trials(
-    model: Landmarks, samples: Samples, layout: Layout, lost: float, random: Random
-) -> Iterator[tuple[Fit, Tensor]]:
-    """Fits from ordinary starts and a share of hopeless ones, with their (n, K) normalised errors."""
-    for shard, index, rows in samples.batches():
-        truth = samples.points[rows]
-        near, far = (random_starts(truth, model.mean, starts, random) for starts in (Starts(shift=0.08), LOST))
-        fit = model(shard, index, torch.where(random.chance(lost, len(index), 1, 1), far, near))
-        yield fit, (fit.points() - truth).norm(dim=2) / layout.normalising_distance(truth)[:, None]
+    model: Landmarks, data: Dataset, background: Sequence[Picture], count: int, mirrors: bool, random: Random
+) -> tuple[list[Batch], Callable[[Tensor], Tensor]]:
+    """This process's share of about `count` starts, ordinary ones and a share of hopeless ones.
 
-
-def _fit_error_model(trials: Iterator[tuple[Fit, Tensor]], tolerance: float) -> ErrorModel:
-    """Reduced-rank ridge from the last descriptors to the log errors."""
-    # Only errors near the tolerance need telling apart.
-    columns = [
-        (fit.descriptors.flatten(1).half(), (error / tolerance + 0.3).clamp_max(4).log()) for fit, error in trials
-    ]
-    features, targets = (torch.cat(column) for column in zip(*columns, strict=True))
-    equations = NormalEquations.empty(features.shape[1], targets.shape[1], features.device)
-    for rows, wanted in zip(features.split(ROWS), targets.split(ROWS), strict=True):
-        equations.accumulate(rows, wanted)
-    weights, _ = equations.solve(2 * equations.covariance().diagonal().mean() + 1e-4)
-    directions = fit_pca(features[:: 1 + len(features) // ROWS].float() @ weights, ERROR_RANK).components
-    encoder = storable(weights @ directions)
-    return ErrorModel(
-        encoder,
-        directions.T,
-        targets.mean(0) - equations.mean() @ encoder @ directions.T,
-        targets.median(0).values,
+    The function takes the points fitted from them, and gives every process's (N, K) normalised errors, or NaN.
+    """
+    samples = make_samples(data, model.mean, count, model.resolution(), HARDER, random, mirrors, count * PIXELS_A_TRIAL)
+    repeats = min(max(round(count / len(samples)), 1), MAX_REPEATS)
+    truth, known = (column.repeat_interleave(repeats, 0) for column in (samples.points, samples.known))
+    near, far, small = (
+        random_starts(truth, model.mean, starts, random) for starts in (Starts(shift=0.08), LOST, BESIDE)
     )
+    away = F.normalize(random.normal(len(truth), 2), dim=1) * 2 * reach_of(model.mean)
+    small[..., 2] += away * similarity.scale_of(similarity.fit(model.mean, truth))[:, None]
+    draw = random.uniform(0, 1, len(truth), 1, 1)
+    starts = torch.where(draw < BESIDE_SHARE, small, torch.where(draw < BESIDE_SHARE + LOST_SHARE, far, near))
+    batches, absent = list(samples.copies(starts)), torch.zeros(len(truth), device=truth.device)
+    for number, (pyramid, index, poses, rows) in enumerate(batches if len(background) else ()):
+        if (own := random.branch(rows.start)).chance(BACKGROUND_SHARE):
+            pictures = [read_grey(background[row]) for row in own.integers(len(background), len(pyramid)).tolist()]
+            batches[number], absent[rows] = Batch(build_pyramid(pictures, truth.device), index, poses, rows), torch.inf
+    absent = ranks.summed(absent)
+
+    def measure(points: Tensor) -> Tensor:
+        errors = (ranks.gathered(points) - truth).norm(dim=2) / data.layout.normalising_distance(truth)[:, None]
+        return (errors + absent[:, None]).masked_fill(~known, torch.nan)
+
+    return batches, measure
+
+
+def _fit_error_model(
+    fit: Fit, errors: Tensor, model: Landmarks, data: Dataset, units: int, random: Random
+) -> ErrorModel:
+    """Experts guess the log errors of their own points and of the whole fit, and a ridge joins their guesses."""
+    errors = torch.cat([errors, errors.nanmean(1, keepdim=True)], 1)
+    known = ~errors.isnan()
+    # Only errors near the tolerance need telling apart.
+    targets = (torch.where(known, errors, errors[:, -1:]) + 0.3).clamp_max(3).log()
+    ones, experts, guesses = torch.ones_like(targets[:, 0]), [], []
+    for descriptors, members in zip(fit.descriptors, model.described_points(), strict=True):
+        own = targets[:, :-1] @ members.T
+        wanted = torch.stack([own, targets[:, -1:].expand_as(own)], 2)
+        fitted, votes = fit_experts(descriptors, wanted, ones.expand(own.shape[1], -1), units, 0.1, random)
+        experts.append(fitted)
+        guesses.append(votes[ranks.place(len(descriptors), votes.device)[0]])
+    clues = error_clues(fit, guesses, model.mean, data.layout)
+    centre = ranks.picked(clues, random.integers(len(targets), ROWS)).mean(0)
+    weights, bias, _ = folded_ridge(clues - centre, targets, Rows(ones, None if known.all() else known), 0.1)
+    return ErrorModel(experts, weights, bias - centre @ weights, targets[:, :-1].median(0).values)

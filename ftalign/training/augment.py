@@ -33,8 +33,8 @@ def render(
     box_size: float,
     settings: Augmentation,
     random: Random,
-) -> tuple[Tensor, Tensor]:
-    """One (size, size) uint8 copy of each of the N pictures, and its (N, K, 2) points.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One (size, size) uint8 copy of each of the N pictures, its (N, K, 2) points, and the (N, 2, 3) way back.
 
     `poses` (N, 2, 3) are the objects' frames, which may mirror, and `shapes` (N, K, 2) their points in
     those frames. A frame's unit square becomes upright, and mostly a little over `box_size` pixels wide.
@@ -46,10 +46,10 @@ def render(
     strain = torch.eye(2, device=device) + random.normal(count, 2, 2).clamp(-2, 2) * settings.stretch
     to_frame = strain / widths[:, None, None]
     transforms = torch.cat([poses[..., :2] @ to_frame, poses[..., 2:]], 2)
-    pixels = warp(pyramid, torch.arange(count, device=device), transforms, size, size)
+    pixels = warp(pyramid, torch.arange(count, device=device), transforms, size, size).contiguous()
     ticks = torch.arange((1 - size) / 2, size / 2, device=device) / widths[:, None]
     pixels = relight(_cover(pixels, ticks, settings, random), settings, random)
-    return pixels, shapes @ torch.linalg.inv(to_frame).mT + (size - 1) / 2
+    return pixels, shapes @ torch.linalg.inv(to_frame).mT + (size - 1) / 2, similarity.from_grid(transforms, size, 1)
 
 
 def _cover(pixels: Tensor, ticks: Tensor, settings: Augmentation, random: Random) -> Tensor:
@@ -58,7 +58,7 @@ def _cover(pixels: Tensor, ticks: Tensor, settings: Augmentation, random: Random
     `ticks` (N, S) gives the frame coordinates of the rows and columns of the (N, S, S) pictures.
     """
     count, size = ticks.shape
-    centres, reaches = random.uniform(-0.5, 0.5, 2, count, 1), random.uniform(0.08, 0.28, 2, count, 1)
+    centres, reaches = random.uniform(-0.45, 0.45, 2, count, 1), random.uniform(*settings.cover_size, 2, count, 1) / 2
     across, down = ((ticks - centres).abs() < reaches) & random.chance(settings.cover, count, 1)
     other = pixels.roll((1, size // 3), (0, 1)).mT
     return torch.where(down[:, :, None] & across[:, None, :], other, pixels)

@@ -1,7 +1,8 @@
 """Boosting the cascade, with fresh hard negatives for every stage."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -10,47 +11,53 @@ from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.cascade import Cascade, HaarClassifier
 from ftalign.models.scanner import Scanner, Sheet
 from ftalign.training.classifiers import fit_haar_classifiers, window_integrals
-from ftalign.training.config import DetectorConfig
+from ftalign.training.config import CascadeStage, DetectorConfig
+from ftalign.training.progress import Progress
 from ftalign.training.random import Random
-from ftalign.training.scenes import Scene, altered_scenes, collect, mining_scenes
+from ftalign.training.scenes import CannotBoost, Scene, altered_scenes, collect, mining_scenes
 
 # Windows that overlap a face by more are not negatives: the verifier can still find the face from them.
 CLEAR_OF_FACES = 0.25
 # Negatives kept from boosting, to set a stage's threshold on.
 HELD_OUT = 0.08
+ENOUGH_NEGATIVES = 50
 
 
-def fit_cascade(
-    scenes: Sequence[Scene],
-    scanner: Scanner,
-    config: DetectorConfig,
-    random: Random,
-    report: Callable[[str], object],
-) -> Cascade:
-    with_faces = altered_scenes([scene for scene in scenes if len(scene.poses)], config, random)
-    (faces,) = collect(_face_windows(with_faces, scanner, config), config.positives)
-    positive_scores, first_count = torch.zeros(len(faces), device=random.device), len(faces)
-    supply = mining_scenes(scenes, config, random)
-    stages: list[HaarClassifier] = []
-    for settings in config.stages:
-        mined = _hard_negatives(supply, scanner, Cascade(stages), config, random)
+def fit_cascade(scenes: Sequence[Scene], scanner: Scanner, config: DetectorConfig, progress: Progress) -> Cascade:
+    @cache
+    def face_windows() -> Tensor:
+        with_faces = altered_scenes([scene for scene in scenes if len(scene.poses)], config, progress.random("faces"))
+        return collect(_face_windows(with_faces, scanner, config), config.positives)[0]
+
+    def add_stage(cascade: Cascade, settings: CascadeStage, random: Random) -> Cascade:
+        mined = _hard_negatives(mining_scenes(scenes, config, random), scanner, cascade, config, random)
         others, other_scores = collect(mined, config.negatives)
+        faces, scores = _survivors(cascade, face_windows())
+        if cascade.stages and len(others) < ENOUGH_NEGATIVES:
+            return cascade
+        if min(len(faces), len(others)) < ENOUGH_NEGATIVES:
+            raise CannotBoost("the pictures show too little background, or too few whole objects, to boost a detector")
         held_out = random.chance(HELD_OUT, len(others))
-        windows = torch.cat([faces, others[~held_out]])
+        held_out[0] = True
+        windows, scores = torch.cat([faces, others[~held_out]]), torch.cat([scores, other_scores[~held_out]])
         labels = torch.arange(len(windows), device=random.device) < len(faces)
-        scores = torch.cat([positive_scores, other_scores[~held_out]])
         (stage,) = fit_haar_classifiers(windows[None], labels[None], scores[None], settings.learners, config, random)
-
         # The threshold fixes the share of background that passes, and with it the detector's speed.
         threshold = (other_scores[held_out] + _votes(stage, others[held_out])).quantile(1 - settings.pass_rate)
-        stages.append(replace(stage, threshold=float(threshold)))
-        positive_scores = positive_scores + _votes(stage, faces)
-        faces, positive_scores = (
-            faces[positive_scores >= threshold],
-            positive_scores[positive_scores >= threshold],
-        )
-        report(f"stage {len(stages)} keeps {len(faces) / first_count:.1%} of the face windows")
-    return Cascade(stages)
+        return Cascade([*cascade.stages, replace(stage, threshold=float(threshold))])
+
+    cascade = Cascade([])
+    for number, settings in enumerate(config.stages, 1):
+        cascade = progress.step(f"cascade stage {number}", Cascade, partial(add_stage, cascade, settings))
+    return cascade
+
+
+def _survivors(cascade: Cascade, windows: Tensor) -> tuple[Tensor, Tensor]:
+    scores = torch.zeros(len(windows), device=windows.device)
+    for stage in cascade.stages:
+        scores = scores + _votes(stage, windows)
+        windows, scores = windows[scores >= stage.threshold], scores[scores >= stage.threshold]
+    return windows, scores
 
 
 def _votes(stage: HaarClassifier, windows: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.haar import EDGES, corner_offsets, haar_corners, haar_features, list_haar, quantise
 from ftalign.models.cascade import HaarClassifier, channel_integral
+from ftalign.solvers import ranks
 from ftalign.solvers.boosting import boost
 from ftalign.training.config import BoostingConfig
 from ftalign.training.random import Random
@@ -58,7 +59,7 @@ def window_integrals(windows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _binned_features(integral: Tensor, origins: Tensor, pool: Tensor, random: Random) -> tuple[Tensor, Tensor, Tensor]:
-    """(N, F) uint8 bins that span each feature's usual values, and the bins' (F,) start and scale."""
+    """(n, F) uint8 bins of this process's windows, and the bins' (F,) start and scale, which span usual values."""
     corners, weights = haar_corners(pool)
     offsets, weights, flat = corner_offsets(corners, integral), weights.short(), integral.view(-1)
     typical = haar_features(flat, origins[random.integers(len(origins), TYPICAL)], offsets, weights).sort(1).values
@@ -68,4 +69,8 @@ def _binned_features(integral: Tensor, origins: Tensor, pool: Tensor, random: Ra
     def binned(chunk: Tensor) -> Tensor:
         return quantise(haar_features(flat, chunk, offsets, weights), low, scale, BINS).byte().T
 
-    return map_chunks(binned, rows_per_chunk(origins.device, len(pool) // 2), origins), low, scale
+    return (
+        map_chunks(binned, rows_per_chunk(origins.device, len(pool) // 2), origins[ranks.share(len(origins))]),
+        low,
+        scale,
+    )

@@ -4,7 +4,7 @@ import tomllib
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -19,6 +19,8 @@ from pydantic import (
 
 Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
+DetectorChoice = Literal["auto", "shipped", "boosted", "whole", "none"]
+DETECTORS = get_args(DetectorChoice)
 
 
 class Settings(BaseModel):
@@ -41,6 +43,7 @@ class Augmentation(Settings):
     noise: NonNegativeFloat = 8.0  # The most, in grey levels.
     low_resolution: Share = 0.12
     cover: Share = 0.25
+    cover_size: tuple[PositiveFloat, PositiveFloat] = (0.16, 0.56)  # The least and the greatest side.
 
 
 class Starts(Settings):
@@ -54,13 +57,16 @@ class Starts(Settings):
 
 class ProbeConfig(Settings):
     merge: NonNegativeFloat = 0.0  # Points closer than this share a descriptor.
-    grid: PositiveInt = 3  # A descriptor reads grid x grid cells,
-    spacing: PositiveFloat = 1.0  # this many cells apart.
+    grid: PositiveInt = 3  # A descriptor reads grid x grid cells
+    level: Literal[0, 1] = 0  # of the view, halved this many times.
 
 
 class StageConfig(ProbeConfig):
-    penalty: PositiveFloat = 1.0  # Ridge penalty, relative to the features' mean variance.
-    rank: PositiveInt = 48  # Directions in which the linear regression can move the shape.
+    local: bool = True  # Whether each point has an expert. Otherwise one regression reads all descriptors.
+    units: NonNegativeInt = 40  # An expert's rectified features.
+    expert_penalty: PositiveFloat = 0.03  # Ridge penalties, relative to the features' mean variance.
+    penalty: PositiveFloat = 0.05
+    rank: PositiveInt = 64  # Directions in which the linear regression can move the shape.
     anchors: NonNegativeInt = 0  # Typical displacements to weigh; they help while errors are large.
     anchor_rank: PositiveInt = 40  # Code values that tell the anchors apart.
     robust: bool = True  # Whether samples far above the median error count less.
@@ -69,27 +75,17 @@ class StageConfig(ProbeConfig):
 class LayerConfig(Settings):
     cells: PositiveInt
     cell: PositiveInt  # Pixels.
-    extent: PositiveFloat  # Width of the view.
+    extent: PositiveFloat  # Width of the view, in widths of the object.
+    patches: bool = False  # Whether there is a view about each point, as the first stage merges them,
+    skip: list[int] = []  # but for these points.
     starts: PositiveInt = 2  # Training starts on each copy; no more than in the layer before.
     stages: Annotated[list[StageConfig], Field(min_length=1)]
 
-
-def _default_layers() -> list[LayerConfig]:
-    search = [StageConfig(merge=0.45, grid=4, penalty=0.3, rank=10, anchors=512, anchor_rank=56, robust=False)]
-    coarse = [
-        StageConfig(merge=0.35, grid=4, spacing=1.15, penalty=0.3, rank=16, anchors=512, robust=False),
-        StageConfig(merge=0.25, grid=4, penalty=0.3, rank=32),
-    ]
-    fine = [
-        StageConfig(merge=0.13, spacing=1.5, rank=32),
-        StageConfig(merge=0.1, spacing=1.2, rank=40),
-        StageConfig(merge=0.06),
-    ]
-    return [
-        LayerConfig(cells=12, cell=4, extent=1.85, starts=8, stages=search),
-        LayerConfig(cells=14, cell=3, extent=1.45, starts=4, stages=coarse),
-        LayerConfig(cells=28, cell=3, extent=1.22, starts=2, stages=fine),
-    ]
+    @model_validator(mode="after")
+    def _descriptors_fit(self) -> Self:
+        if any(self.cells % 2**stage.level or stage.grid > self.cells / 2**stage.level + 2 for stage in self.stages):
+            raise ValueError("a view must halve evenly to each stage's level, and be about as wide as its grid there")
+        return self
 
 
 class LayersConfig(Settings):
@@ -98,30 +94,49 @@ class LayersConfig(Settings):
     samples: PositiveInt = 12000  # About this many altered copies are made, and at least two of each object.
     augmentation: Augmentation = Augmentation()
     starts: Starts = Starts()
-    layers: list[LayerConfig] = Field(default_factory=_default_layers, min_length=1)
+    balance: NonNegativeFloat = 0.0  # Objects are copied in proportion to this power of how unusual their shape is.
+    redeal: Share = 0.0  # The share of samples that start each layer with the errors of another.
+    # Copies as sharp as the patches are dear. Without them, patches are cut from the unaltered pictures.
+    sharp_copies: bool = False
+    layers: list[LayerConfig] = Field(default=[], min_length=1)  # By default they follow from the data.
+
+    def copies_serve(self, layer: LayerConfig) -> bool:
+        return self.sharp_copies or not layer.patches
 
     @model_validator(mode="after")
     def _starts_do_not_grow(self) -> Self:
         if any(finer.starts > coarser.starts for coarser, finer in pairwise(self.layers)):
             raise ValueError("a layer cannot have more starts than the layer before it")
+        if self.layers and self.layers[0].patches:
+            raise ValueError("the first layer must see the whole object, not patches")
         return self
 
 
+class SecondLookConfig(LayersConfig):
+    """A hybrid model for doubtful fits."""
+
+    share: OpenShare = 0.05  # Of the validation objects, the most doubtful; this sets the threshold.
+    layers: list[LayerConfig] = Field(min_length=1)
+
+
 class TrainingConfig(Settings):
-    """What every method's training shares."""
+    """What every method's training shares. `defaults.py` suits the sizes that are left out to the data."""
 
     seed: int = 0
     validation: OpenShare = 0.1  # The share of groups kept back to calibrate on.
     samples: PositiveInt = 12000  # About this many altered copies are made, and at least two of each object.
+    trials: PositiveInt = 4000  # Fits that `quality` and `confidence` learn from.
     points: list[int] | None = None  # The data's points to use, in this order; by default all.
-    detector: Literal["auto", "shipped", "none"] = "auto"
+    detector: DetectorChoice = "auto"
+    second_look: SecondLookConfig | None = None
+    flip_check: bool = True  # Whether to refuse labels that fit clearly better upside down.
     fit_tolerance: PositiveFloat | None = None  # Shares of the normalising distance;
     point_tolerance: PositiveFloat | None = None  # by default, multiples of the validation error.
     data: str = "your own data"
     terms: str = "those of that data; ftalign adds none"
 
     def steps(self) -> int:
-        """How many times training reports progress."""
+        """The steps of the landmark model's training."""
         return 1
 
 
@@ -129,7 +144,7 @@ class HybridConfig(TrainingConfig, LayersConfig):
     """Settings of `train(method="hybrid")`."""
 
     def steps(self) -> int:
-        return sum(len(layer.stages) for layer in self.layers)
+        return len(self.layers)
 
 
 class CascadeStage(Settings):
@@ -157,8 +172,13 @@ class DetectorConfig(BoostingConfig):
     box_cells: PositiveInt = 7
     scales_per_octave: PositiveInt = 3
     min_size: PositiveFloat = 36  # The smallest face searched for in training, in pixels.
+    default_min_size: PositiveFloat = 40  # The same in calls.
     roll: NonNegativeFloat = 9  # Standard deviation in degrees, on top of the photos' own.
-    augmentation: Augmentation = Augmentation(light=0.15)
+    any_roll: bool = False  # Whether objects lie at any angle, so that all four quarter turns are searched.
+    mirror: bool = True
+    own_objects: bool = False  # Whether it is boosted on the pictures of the model that carries it.
+    augmentation: Augmentation = Augmentation(light=0.15, cover=0.15)
+    discs: Share = 0.0  # How often background gets discs, like the badges, wheels and coins that pass for heads.
     positives: PositiveInt = 40000
     negatives: PositiveInt = 40000  # Mined afresh for each stage.
     negatives_per_picture: PositiveInt = 40

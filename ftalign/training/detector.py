@@ -1,6 +1,7 @@
 """Training the whole detector: the cascade, the stage that verifies its candidates, and the calibration."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import torch
@@ -11,78 +12,91 @@ from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.suppression import box_overlap, suppress
 from ftalign.models.cascade import Cascade
 from ftalign.models.detector import FACE_OVERLAP, Detector, propose
+from ftalign.models.fit import Octants
+from ftalign.models.hybrid import Hybrid
 from ftalign.models.provenance import Provenance
 from ftalign.models.scanner import Scanner
-from ftalign.models.verifier import Verifier, evidence, refine
+from ftalign.models.verifier import BOX_MARGIN, Verifier, examine
 from ftalign.shapes import similarity
 from ftalign.solvers.logistic import fit_logistic
+from ftalign.solvers.ridge import NormalEquations
 from ftalign.training.cascade import fit_cascade
 from ftalign.training.config import DetectorConfig
 from ftalign.training.hybrid import fit_hybrid, make_probe
+from ftalign.training.progress import Progress
 from ftalign.training.random import Random
-from ftalign.training.samples import starting_shape
-from ftalign.training.scenes import Scene, altered_scenes, collect, mining_scenes
+from ftalign.training.scenes import CannotBoost, Scene, altered_scenes, collect, mining_scenes
 
 # A refined box has found a face above the first overlap, and missed it below the second.
 ON_A_FACE, OFF_A_FACE = 0.5, 0.38
-# Altered copies of each validation photo to calibrate on.
-CALIBRATION_COPIES = 4
+FACES_KEPT = 0.4
+# Altered copies of each validation photo to calibrate on, and of all at least.
+CALIBRATION_COPIES, MIN_CALIBRATION_SCENES = 4, 100
 
 
 def fit_detector(
     labelled: Dataset,
-    photos: Sequence[Scene],
+    mean: Tensor,
+    scenes: Sequence[Scene],
+    validation: Sequence[Scene],
     config: DetectorConfig,
-    device: torch.device,
-    report: Callable[[str], object],
+    progress: Progress,
 ) -> Detector:
-    """`labelled` teaches alignment and gives faces; `photos` have all of their faces marked, or none."""
-    random = Random(config.seed, device)
-    mean = starting_shape(labelled)
-    poses = similarity.fit(mean, labelled.points)
-    kept_back = random.chance(config.validation, len(photos)).tolist()
-    scenes = [photo for photo, kept in zip(photos, kept_back, strict=True) if not kept]
-    scenes += [Scene(labelled.read_picture(row), poses[row, None], False) for row in range(len(labelled))]
+    """`labelled` teaches alignment from the (K, 2) `mean`, `scenes` teach detection, and `validation` the scores."""
+    progress.expect(len(config.stages) + len(config.verifier.layers) + 2)
+    scanner = Scanner(Octants.of(config.cell, mean.device), config.window, config.box_cells, config.scales_per_octave)
+    cascade = fit_cascade(scenes, scanner, config, progress)
+    aligner = fit_hybrid(labelled, mean, config.verifier, progress)
+    verifier = progress.step("judge", Verifier, partial(fit_verifier, aligner, scenes, scanner, cascade, config))
 
-    scanner = Scanner(config.cell, config.window, config.box_cells, config.scales_per_octave)
-    cascade = fit_cascade(scenes, scanner, config, random, report)
-    report("training the verifier")
-    random = Random(config.seed + 1, device)
-    verifier = fit_verifier(labelled, scenes, scanner, cascade, config, random)
-    report("calibrating")
-    validation = [photo for photo, kept in zip(photos, kept_back, strict=True) if kept]
-    calibration = fit_calibration(validation, scanner, cascade, verifier, config, random)
-    provenance = Provenance(config.data, config.terms, config.model_dump(exclude={"data", "terms"}))
-    return Detector(scanner, cascade, verifier, calibration, torch.eye(2, 3, device=device), provenance)
+    def calibrated(random: Random) -> Detector:
+        calibration = fit_calibration(validation, scanner, cascade, verifier, config, random)
+        provenance = Provenance(config.data, config.terms, config.model_dump(exclude={"data", "terms"}))
+        frame, rotations = torch.eye(2, 3, device=mean.device), (0, 90, 180, 270) if config.any_roll else (0,)
+        return Detector(scanner, cascade, verifier, calibration, frame, config.default_min_size, rotations, provenance)
+
+    return progress.step("scores", Detector, calibrated)
 
 
 def fit_verifier(
-    labelled: Dataset,
-    scenes: Sequence[Scene],
-    scanner: Scanner,
-    cascade: Cascade,
-    config: DetectorConfig,
-    random: Random,
+    aligner: Hybrid, scenes: Sequence[Scene], scanner: Scanner, cascade: Cascade, config: DetectorConfig, random: Random
 ) -> Verifier:
-    mean = starting_shape(labelled).to(random.device)
-    aligner = fit_hybrid(labelled, mean, config.verifier, random, lambda: None)
-    probe = make_probe(mean, aligner.layers[-1].view, config.judge)
+    probe = make_probe(aligner.mean, aligner.layers[-1].view, config.judge)
 
-    def candidates(supply: Iterator[tuple[Scene, Pyramid]]) -> Iterator[tuple[Tensor, Tensor]]:
+    def candidates(supply: Iterator[tuple[Scene, Pyramid]]) -> Iterator[tuple[Tensor, ...]]:
         for scene, pyramid in supply:
             found = propose(scanner, cascade, pyramid, config.min_size)
             if len(found.scores):
-                fit = aligner(pyramid, found.image_index, found.poses)
-                labels, certain = _label(scene, refine(fit, mean))
-                yield evidence(probe, fit, mean)[certain].half(), labels[certain]
+                poses, evidence = examine(aligner, probe, pyramid, found.image_index, found.poses)
+                labels, certain = _label(scene, similarity.scaled(poses, BOX_MARGIN))
+                corrections, on_face = _corrections(scene, found.poses, poses)
+                # Each face comes many times over, and it is the background that is scarce.
+                kept = torch.where(labels, random.chance(FACES_KEPT, len(labels)), certain | on_face)
+                yield tuple(column[kept] for column in (evidence.half(), labels, certain, corrections, on_face))
 
-    features, labels = collect(candidates(mining_scenes(scenes, config, random)), config.judge.candidates)
+    mined = collect(candidates(mining_scenes(scenes, config, random)), config.judge.candidates)
+    features, labels, certain, corrections, on_face = mined
     spread = features[random.integers(len(features), 4096)].float().std(0)
     centre, scale = features.mean(0), (1 / (spread + spread.median())).half()
-    judge = fit_logistic(features.sub_(centre).mul_(scale), labels, config.judge.penalty * len(labels), steps=7)
-    judge[:-1] *= scale
+    features = features.sub_(centre).mul_(scale)
+    logit = fit_logistic(features[certain], labels[certain], config.judge.penalty * int(certain.sum()), steps=6)
+    equations = NormalEquations.of(features[on_face], corrections[on_face])
+    weights, bias = equations.solve(equations.mean_variance() + 1e-3)
+    judge = torch.cat([logit[:, None], torch.cat([weights, bias[None]])], 1)
+    judge[:-1] *= scale[:, None]
     judge[-1] -= centre.float() @ judge[:-1]
     return Verifier(aligner, probe, judge)
+
+
+def _corrections(scene: Scene, windows: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+    """(N, 3) x, y and log size of the face in each window, seen from its aligned pose; and (N,) whether it has one."""
+    if not len(scene.poses):
+        return torch.zeros_like(poses[:, 0]), torch.zeros_like(poses[:, 0, 0]).bool()
+    overlap, nearest = box_overlap(similarity.to_boxes(scene.poses)[:, None], similarity.to_boxes(windows)).max(0)
+    faces = similarity.compose(similarity.invert(poses), scene.poses[nearest])
+    return torch.cat([faces[..., 2], similarity.scale_of(faces).log()[:, None]], 1).clamp(
+        -0.6, 0.6
+    ), overlap > OFF_A_FACE
 
 
 def fit_calibration(
@@ -95,13 +109,15 @@ def fit_calibration(
 ) -> Tensor:
     """Platt scaling of the judge's and the cascade's scores, on what survives duplicate suppression."""
     columns = []
-    supply = islice(altered_scenes(photos, config, random), CALIBRATION_COPIES * len(photos))
-    for number, (scene, pyramid) in enumerate(supply):
+    count = max(CALIBRATION_COPIES * len(photos), MIN_CALIBRATION_SCENES)
+    for number, (scene, pyramid) in enumerate(islice(altered_scenes(photos, config, random), count)):
         found = propose(scanner, cascade, pyramid, config.min_size)
         if len(found.scores):
             poses, judged = verifier(pyramid, found.image_index, found.poses)
             scores = torch.stack([judged, found.scores], 1)
             columns.append((found.image_index + number, similarity.to_boxes(poses), scores, *_label(scene, poses)))
+    if not columns:
+        raise CannotBoost("the boosted detector finds nothing in the validation pictures")
     photo, boxes, scores, labels, certain = (torch.cat(column) for column in zip(*columns, strict=True))
     weights = fit_logistic(scores[certain], labels[certain], 1.0)
     survivors = suppress(boxes, scores @ weights[:2], photo, FACE_OVERLAP, of_smaller=True)

@@ -1,54 +1,110 @@
-"""Deciding what a model's boxes mean, and whether a detector can supply them."""
+"""Deciding what a model's boxes mean, and what supplies them."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ftalign.aligner import Aligner
 from ftalign.dataset import Dataset
-from ftalign.models.detector import Detector
+from ftalign.metrics import nearest_results
+from ftalign.models.detector import Detector, WholePicture
+from ftalign.models.model import Finder, Model
 from ftalign.shapes import similarity
+from ftalign.training.assessor import errors_from_true_boxes
 from ftalign.training.samples import picture_shards, starting_shape
+from ftalign.training.scenes import CannotBoost
 
-# The share of objects that a detector must find to be carried by default.
-ENOUGH_FOUND = 0.8
+# If the shipped detector or the whole picture finds these shares of the objects, no detector is boosted.
+SHIPPED_IS_ENOUGH, WHOLE_IS_ENOUGH = 0.95, 0.98
 OBJECTS_TRIED = 200
-MIN_SIZE = 24
+# What a result that is no labelled object costs, in found objects. It may be one that was left unlabelled.
+EXTRA_COST = 0.1
+# A fit from a finder's box may be this much worse than one from the true box.
+WORSE = 1.5
+NAMES = {
+    "shipped": "the shipped face detector",
+    "boosted": "a detector boosted on these pictures",
+    "whole": "the whole picture",
+}
 
 
-def choose_framing(
-    data: Dataset, detector: Detector | None, choice: str, device: torch.device
-) -> tuple[Tensor, Detector | None]:
-    """The (K, 2) starting shape in a box's frame, and the detector to carry, set to give such boxes.
+class Framing(NamedTuple):
+    """The (K, 2) starting shape in a box's frame, a detector that gives such boxes, and the share that it finds."""
 
-    Boxes are like the data's own if it has any, or else the detector's, or else tight round the points.
-    """
-    own = starting_shape(data).to(device)
-    if detector is None or choice == "none":
-        return own, None
-    tried = data[:: 1 + len(data) // OBJECTS_TRIED]
-    detector = replace(detector, box_frame=torch.eye(2, 3)).to(device)
-    rows, frames = match_detections(tried, detector, device)
-    if len(rows) < ENOUGH_FOUND * len(tried) and choice == "auto":
-        return own, None
-    if not len(rows):
-        raise ValueError("the face detector finds none of these objects; train with detector = 'none'")
-    detected = starting_shape(tried[rows], frames).to(device)
-    if data.boxes is None:
-        return detected, detector
-    return own, replace(detector, box_frame=similarity.fit(own, detected))
+    mean: Tensor
+    detector: Detector
+    found: float
+
+    def suiting(self, mean: Tensor) -> "Framing":
+        """With the detector's boxes moved to suit another mean shape."""
+        frame = similarity.compose(self.detector.box_frame, similarity.fit(mean, self.mean))
+        return Framing(mean, replace(self.detector, box_frame=frame), self.found)
 
 
-def match_detections(data: Dataset, detector: Detector, device: torch.device) -> tuple[Tensor, Tensor]:
+def some_objects(data: Dataset) -> Dataset:
+    """About `OBJECTS_TRIED` objects, with the others of their pictures."""
+    return data[data.picture_index() % (1 + len(data) // OBJECTS_TRIED) == 0]
+
+
+def frame_with(detector: Detector, data: Dataset, mean: Tensor | None = None) -> Framing:
+    """Set a detector to give boxes that suit `mean`. Without one, the mean shape follows the detector's boxes."""
+    device, tried = detector.box_frame.device, some_objects(data)
+    detector = replace(detector, box_frame=torch.eye(2, 3, device=device))
+    rows, frames = _match_detections(tried, detector)
+    detected = starting_shape(tried[rows], frames) if len(rows) else starting_shape(data)
+    framing = Framing(detected.to(device), detector, len(rows) / len(tried))
+    return framing if mean is None else framing.suiting(mean)
+
+
+def _match_detections(data: Dataset, detector: Detector) -> tuple[Tensor, Tensor]:
     """The (n,) objects whose points are centred in a detected box, and the (n, 2, 3) frames of those boxes."""
     rows, frames = [], []
-    for pyramid, shard in picture_shards(data, device):
-        found = detector(pyramid, MIN_SIZE, 0.5)
+    for pyramid, shard in picture_shards(data, detector.box_frame.device):
+        found = detector(pyramid, None, 0.5, None)
         image_index, poses = found.image_index.cpu() + shard.start, found.poses.cpu()
-        shapes = similarity.apply(similarity.invert(poses), data.points[image_index])
+        shapes = similarity.apply(similarity.invert(poses), data.completed[image_index])
         fits = (shapes.mean(1).abs().amax(1) < 0.5) & (shapes.abs().amax((1, 2)) < 1.5)
         rows.append(image_index[fits])
         frames.append(poses[fits])
     # Detections are sorted by score within a picture, so each object's first is its best.
     objects, counts = torch.cat(rows).unique_consecutive(return_counts=True)
     return objects, torch.cat(frames)[counts.cumsum(0) - counts]
+
+
+def whole_picture(data: Dataset, mean: Tensor) -> WholePicture:
+    """The finder that puts `mean` where the data's objects usually lie in their pictures."""
+    data = some_objects(data)
+    pictures = WholePicture.frames(torch.tensor(data.sizes).float())
+    return WholePicture(similarity.fit(mean, starting_shape(data, pictures).to(mean.device)))
+
+
+def choose_finder(
+    model: Model, training: Dataset, validation: Dataset, shipped: Detector, boost: Callable[[], Detector]
+) -> tuple[Finder, str]:
+    """The finder with which `model` fits most validation objects, and the choice in words."""
+    parts = some_objects(validation), some_objects(training)
+    finders: dict[str, Finder] = {"whole": whole_picture(training, model.landmarks.mean)}
+    merits = {"whole": [_merit(replace(model, detector=finders["whole"]), part) for part in parts]}
+    # A few validation pictures are too little evidence that every object lies where the others do.
+    if min(merits["whole"]) < WHOLE_IS_ENOUGH:
+        finders["shipped"] = shipped
+        with suppress(CannotBoost):
+            finders["boosted"] = boost()
+        merits |= {
+            name: [_merit(replace(model, detector=finders[name]), part) for part in parts] for name in list(finders)[1:]
+        }
+    best = max(merits, key=merits.__getitem__)
+    scores = ", ".join(f"{NAMES[name]} {max(merit[0], 0):.0%}" for name, merit in merits.items())
+    return finders[best], f"{NAMES[best]} (validation objects found: {scores})"
+
+
+def _merit(model: Model, data: Dataset) -> float:
+    """The share of objects that the default call fits about as well as their true boxes do, less its extra results."""
+    points, results = nearest_results(Aligner(model), data)
+    usual = errors_from_true_boxes(model, data).nanmean(1)
+    found = data.errors(points).nanmean(1) <= (WORSE * usual).clamp_min(100 * model.assessor.fit_tolerance)
+    return (int(found.sum()) - EXTRA_COST * max(results - len(data), 0)) / len(data)

@@ -28,6 +28,10 @@ class PartTree(NamedTuple):
         flat = self.members.flatten().tolist()
         return torch.tensor([flat.index(point) for point in range(max(flat) + 1)], device=self.members.device)
 
+    def place_of(self, point: int) -> tuple[int, int]:
+        """A point's part, and its first place among that part's members."""
+        return divmod(int(self.slots()[point]), self.members.shape[1])
+
 
 def choose_parts(data: Dataset, mean: Tensor, config: PartsConfig) -> PartTree:
     """With `config.root` every part hangs from that one, as in the paper; else the tree has the stiffest springs."""
@@ -39,7 +43,7 @@ def choose_parts(data: Dataset, mean: Tensor, config: PartsConfig) -> PartTree:
     names, longest = list(groups), max(map(len, groups.values()))
     members = torch.tensor([[*group, *[group[0]] * (longest - len(group))] for group in groups.values()])
     if config.root is None:
-        order, parents = _spanning_tree(part_centres(normalise(data.points, mean.cpu())[1], members))
+        order, parents = _spanning_tree(part_centres(normalise(data.completed, mean.cpu())[1], members))
     elif config.root in names:
         order, parents = sorted(range(len(names)), key=lambda part: names[part] != config.root), [0] * len(names)
     else:
@@ -51,7 +55,8 @@ def _groups(data: Dataset, mean: Tensor, config: PartsConfig) -> Mapping[str, Se
     if config.parts == "layout":
         return data.layout.parts or {}
     if config.parts == "automatic":
-        groups = [row.nonzero()[:, 0].tolist() for row in merge_points(mean, PART_SPAN * config.patch_width)]
+        narrowest = min(step.width or config.patch_width for step in config.passes)
+        groups = [row.nonzero()[:, 0].tolist() for row in merge_points(mean, PART_SPAN * narrowest)]
         return {data.layout.names[group[0]]: group for group in groups}
     return config.parts
 

@@ -1,8 +1,9 @@
 """Training the part-based model. All that it learns comes from sums, so leaving data out is a subtraction."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice, starmap
 from operator import add
 from typing import NamedTuple, Self
 
@@ -21,9 +22,10 @@ from ftalign.solvers.gaussian import discriminant_subspace, shrink, whitening
 from ftalign.solvers.ridge import NormalEquations
 from ftalign.training.part_choice import PartTree, choose_parts
 from ftalign.training.parts_config import PartsConfig, PatchConfig
+from ftalign.training.progress import Progress
 from ftalign.training.random import Random
 from ftalign.training.regression import storable
-from ftalign.training.samples import copies_of, mirror, picture_shards, reach_of
+from ftalign.training.samples import SHARD, copy_plan, mirror, own_copies, reach_of
 
 # A spring reaches this many standard deviations, but no more cells than the second number.
 SPRING_REACH, MAX_SPRING_CELLS = 3.5, 8
@@ -31,49 +33,60 @@ SPRING_REACH, MAX_SPRING_CELLS = 3.5, 8
 MIRROR_FLAG = 30.0
 # The variance of a point's own error, beside that which it shares with its part.
 OWN_NOISE = 0.3
+EXAMPLES_AT_ONCE = 1024
 
 
 class Examples(NamedTuple):
     """M noisy looks at the parts of the data set rows `source` (M,).
 
     `appearance` (M, P + 1, D) holds the search's descriptors, the last of the background. `centres` (M, P, 2) are
-    the parts' true positions, and `shapes` (M, K, 2) the points. Each pass has (M, P, 2L) `targets`, and
-    (M, P, D + 1) `features` that end in a flag for mirrored pictures.
+    the parts' true positions, and `shapes` (M, K, 2) the points, which are estimates where they are `missing`
+    (M, K). Each pass has (M, P, 2L) `targets`, and (M, P, D + 1) `features` that end in a flag for mirrored pictures.
     """
 
     source: Tensor
     appearance: Tensor
     centres: Tensor
     shapes: Tensor
+    missing: Tensor
     features: list[Tensor]
     targets: list[Tensor]
 
     def take(self, rows: Tensor) -> Self:
         features, targets = ([column[rows] for column in columns] for columns in (self.features, self.targets))
-        return type(self)(
-            self.source[rows], self.appearance[rows], self.centres[rows], self.shapes[rows], features, targets
-        )
+        plain = self.source[rows], self.appearance[rows], self.centres[rows], self.shapes[rows], self.missing[rows]
+        return type(self)(*plain, features, targets)
 
     @classmethod
-    def join(cls, batches: "list[Examples]") -> Self:
-        source, appearance, centres, shapes, features, targets = zip(*batches, strict=True)
+    def join(cls, batches: "Iterable[Examples]") -> Self:
+        *plain, features, targets = zip(*batches, strict=True)
         by_pass = ([*map(torch.cat, zip(*columns, strict=True))] for columns in (features, targets))
-        return cls(torch.cat(source), torch.cat(appearance), torch.cat(centres), torch.cat(shapes), *by_pass)
+        return cls(*map(torch.cat, plain), *by_pass)  # type: ignore[arg-type]
 
 
 @dataclass
 class Sums:
-    """The sums over examples for each part's appearance, the centres and the shapes, and for each pass and part."""
+    """The sums over examples for each part's appearance, the centres and the shapes, and for each pass and part.
+
+    `gaps` holds, for each pass and each point that is ever missing, its part's sums over the examples that lack it.
+    """
 
     appearance: list[NormalEquations]
     centres: NormalEquations
     shapes: NormalEquations
     passes: list[list[NormalEquations]]
+    gaps: list[list[NormalEquations]]
 
     @classmethod
-    def of(cls, examples: Examples) -> Self:
+    def of(cls, examples: Examples, tree: PartTree, patchy: Sequence[int] = ()) -> Self:
+        """`patchy` lists the points that are ever missing."""
+
         def each_part(features: Tensor, targets: Tensor) -> list[NormalEquations]:
             return list(map(NormalEquations.of, features.unbind(1), targets.unbind(1)))
+
+        def each_gap(features: Tensor, targets: Tensor) -> list[NormalEquations]:
+            places = ((examples.missing[:, point], tree.place_of(point)[0]) for point in patchy)
+            return [NormalEquations.of(features[place], targets[place]) for place in places]
 
         centres, shapes = examples.centres.flatten(1), examples.shapes.flatten(1)
         return cls(
@@ -81,16 +94,20 @@ class Sums:
             NormalEquations.of(centres, centres[:, :0]),
             NormalEquations.of(shapes, shapes[:, :0]),
             list(map(each_part, examples.features, examples.targets)),
+            list(map(each_gap, examples.features, examples.targets)),
         )
 
     def _combine(self, other: Self, join: Callable[[NormalEquations, NormalEquations], NormalEquations]) -> Self:
-        passes = [list(map(join, *pair)) for pair in zip(self.passes, other.passes, strict=True)]
         return type(self)(
             list(map(join, self.appearance, other.appearance)),
             join(self.centres, other.centres),
             join(self.shapes, other.shapes),
-            passes,
+            [list(map(join, *pair)) for pair in zip(self.passes, other.passes, strict=True)],
+            [list(map(join, *pair)) for pair in zip(self.gaps, other.gaps, strict=True)],
         )
+
+    def of_all_ranks(self) -> Self:
+        return self._combine(self, lambda sums, _: sums.of_all_ranks())
 
     def __add__(self, other: Self) -> Self:
         return self._combine(other, NormalEquations.__add__)
@@ -99,11 +116,14 @@ class Sums:
         return self._combine(other, NormalEquations.__sub__)
 
 
-def fit_parts(data: Dataset, mean: Tensor, config: PartsConfig, random: Random, on_step: Callable[[], object]) -> Parts:
-    tree = choose_parts(data, mean, config)
-    sums = reduce(add, map(Sums.of, draw_examples(data, mean, tree, config, random)))
-    on_step()
-    return solve_parts(sums, mean, tree, config)
+def fit_parts(data: Dataset, mean: Tensor, config: PartsConfig, progress: Progress) -> Parts:
+    def fit(random: Random) -> Parts:
+        tree, missing = choose_parts(data, mean, config), ~data.known.all(0)
+        patchy = (missing | missing[data.layout.mirror_order()]).nonzero()[:, 0].tolist()
+        sums = reduce(add, (Sums.of(batch, tree, patchy) for batch in draw_examples(data, mean, tree, config, random)))
+        return solve_parts(sums.of_all_ranks(), mean, tree, config, patchy)
+
+    return progress.step("parts", Parts, fit)
 
 
 def make_patch(patch: PatchConfig, config: PartsConfig) -> Patch:
@@ -115,35 +135,30 @@ def make_patch(patch: PatchConfig, config: PartsConfig) -> Patch:
 def draw_examples(
     data: Dataset, mean: Tensor, tree: PartTree, config: PartsConfig, random: Random
 ) -> Iterator[Examples]:
-    """Examples with the position and scale noise of section 3.2, a few pictures at a time."""
-    copies, points = copies_of(len(data), config.samples), data.points.to(mean.device)
+    """This process's examples, with the position and scale noise of section 3.2, about a thousand at a time."""
+    data, copies = copy_plan(data, config.samples, random)
+    points, missing, order = data.completed.to(mean.device), ~data.known.to(mean.device), data.layout.mirror_order()
     poses = normalise(points, mean)[0] if config.rolls else similarity.upright(similarity.fit(mean, points))
     shapes = similarity.apply(similarity.invert(poses), points)
-    for pyramid, rows in picture_shards(data, mean.device):
-        index = torch.arange(len(pyramid), device=mean.device)
-        frames, labels = poses[rows], shapes[rows]
-        if config.mirror and data.layout.mirror_pairs:
-            flipped = torch.cat([-frames[..., :1], frames[..., 1:]], 2), mirror(labels, data.layout.mirror_order())
-            index, frames, labels = index.repeat(2), torch.cat([frames, flipped[0]]), torch.cat([labels, flipped[1]])
-        for chosen in (torch.arange(len(pyramid) * copies, device=mean.device) % len(index)).split(1024):
-            looks = [
-                _look(pyramid, index[chosen], frames[chosen], labels[chosen], tree, patch, config, random)
-                for patch in (config.search, *config.passes)
-            ]
-            (appearance, _, centres), *passes = looks
-            anywhere = random.uniform(-1, 1, len(chosen), 1, 2) * config.search.reach * reach_of(mean)
-            background = make_patch(config.search, config)(pyramid, index[chosen], frames[chosen], anywhere)
-            flag = (chosen >= len(pyramid))[:, None, None].expand(-1, len(tree.names), 1) * MIRROR_FLAG
-            features = [torch.cat([described, flag], 2) for described, _, _ in passes]
-            targets = [points for _, points, _ in passes]
-            yield Examples(
-                index[chosen] + rows.start,
-                torch.cat([appearance, background], 1),
-                centres,
-                labels[chosen],
-                features,
-                targets,
-            )
+
+    def examples(pyramid: Pyramid, rows: slice, number: int) -> Examples:
+        index, noise = torch.arange(len(pyramid), device=mean.device), random.branch(number)
+        frames, labels, lacking = poses[rows], shapes[rows], missing[rows]
+        if flip := bool(number % 2 and config.mirror and data.layout.mirror_pairs):
+            frames = torch.cat([-frames[..., :1], frames[..., 1:]], 2)
+            labels, lacking = mirror(labels, order), lacking[:, order]
+        (appearance, _, centres), *passes = (
+            _look(pyramid, index, frames, labels, tree, patch, config, noise)
+            for patch in (config.search, *config.passes)
+        )
+        anywhere = noise.uniform(-1, 1, len(index), 1, 2) * config.search.reach * reach_of(mean)
+        appearance = torch.cat([appearance, make_patch(config.search, config)(pyramid, index, frames, anywhere)], 1)
+        features = [F.pad(described, (0, 1), value=flip * MIRROR_FLAG) for described, _, _ in passes]
+        return Examples(index + rows.start, appearance, centres, labels, lacking, features, [t for _, t, _ in passes])
+
+    batches = starmap(examples, own_copies(data, copies, mean.device))
+    while joined := list(islice(batches, EXAMPLES_AT_ONCE // min(len(data), SHARD))):
+        yield Examples.join(joined)
 
 
 def _look(
@@ -168,15 +183,16 @@ def _look(
     return features, (shapes[:, tree.members] - centres[:, :, None]).flatten(2), true_centres
 
 
-def solve_parts(sums: Sums, mean: Tensor, tree: PartTree, config: PartsConfig) -> Parts:
-    passes = [
-        PartRegression(
-            make_patch(settings, config),
-            *_smoothing(sums.shapes, tree, settings.stray),
-            *fit_part_ridges(equations, settings.penalty),
-        )
-        for equations, settings in zip(sums.passes, config.passes, strict=True)
-    ]
+def solve_parts(sums: Sums, mean: Tensor, tree: PartTree, config: PartsConfig, patchy: Sequence[int] = ()) -> Parts:
+    passes = []
+    for parts, gaps, settings in zip(sums.passes, sums.gaps, config.passes, strict=True):
+        weights, bias = fit_part_ridges(parts, settings.penalty)
+        for (part, member), gap in zip(map(tree.place_of, patchy), gaps, strict=True):
+            own = slice(2 * member, 2 * member + 2)
+            solved = fit_part_ridges([parts[part] - gap], settings.penalty)
+            weights[part, :, own], bias[part, own] = (values[0, ..., own] for values in solved)
+        smoothing = _smoothing(sums.shapes, tree, settings.stray)
+        passes.append(PartRegression(make_patch(settings, config), *smoothing, weights, bias))
     return Parts(
         mean, tree.names, tree.members, tree.slots(), config.rolls, _solve_search(sums, mean, tree, config), passes
     )
@@ -224,5 +240,5 @@ def _springs(centres: NormalEquations, parents: tuple[int, ...], stride: float) 
     # Both ends of a spring are rounded to the grid, which adds a twelfth of a cell squared each.
     covariances = to_offset @ centres.covariance() @ to_offset.mT + torch.eye(2, device=device) / 6
     reach = min(round(SPRING_REACH * float(covariances.diagonal(0, 1, 2).max().sqrt())), MAX_SPRING_CELLS)
-    offsets = means.round()[:, None] + grid_offsets(2 * reach + 1, 1).to(device)
+    offsets = means.round()[:, None] + grid_offsets(2 * reach + 1, 1, device)
     return offsets.long(), torch.stack(list(map(spring_costs, offsets, means, covariances.inverse())))

@@ -1,5 +1,8 @@
 """Seeded random tensors."""
 
+import zlib
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -9,7 +12,11 @@ class Random:
 
     def __init__(self, seed: int, device: torch.device) -> None:
         self.generator = torch.Generator().manual_seed(seed)
-        self.device = device
+        self.seed, self.device = seed, device
+
+    def branch(self, name: object) -> Self:
+        """Numbers that depend on the seed and the name, and not on what has been drawn so far."""
+        return type(self)(zlib.crc32(f"{self.seed} {name}".encode()), self.device)
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator).to(self.device)

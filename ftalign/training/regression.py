@@ -1,19 +1,17 @@
 """Fitting one `Regressor`, with honest predictions for its own training samples."""
 
-from functools import reduce
-from operator import add
-from typing import NamedTuple
-
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.models.hybrid import Regressor
+from ftalign.solvers import ranks
+from ftalign.solvers.folded_ridge import Rows, folded_ridge
 from ftalign.solvers.pca import fit_pca
-from ftalign.solvers.ridge import NormalEquations
+from ftalign.solvers.ridge import ROWS, NormalEquations
 from ftalign.training.config import StageConfig
 from ftalign.training.random import Random
 
-ROWS = 2048
 # The shape's spread beside the descriptors', which are far noisier, so that one penalty suits both.
 SHAPE_GAIN = 3.0
 # Anchors are placed in this many modes of the displacement, with this radius relative to its spread.
@@ -29,62 +27,32 @@ def storable(weights: Tensor) -> Tensor:
     return weights.half().float()
 
 
-class FoldedRidge(NamedTuple):
-    """A ridge solution on all samples, and (N, T) predictions as good as it will make on new ones."""
-
-    weights: Tensor
-    bias: Tensor
-    predictions: Tensor
-
-
-def folded_ridge(
-    features: Tensor, targets: Tensor, weights: Tensor, folds: Tensor, penalty: float, held_out: float = 0.5
-) -> FoldedRidge:
-    """Ridge on (N, D) features of any precision, with `penalty` relative to their mean variance.
-
-    In-sample predictions are too good, and those of a solution that lacks the sample's fold too poor.
-    `held_out` is the share of the second in the blend.
-    """
-    members = [(folds == fold).nonzero()[:, 0] for fold in folds.unique()]
-    parts = [NormalEquations.empty(features.shape[1], targets.shape[1], features.device) for _ in members]
-    for part, rows in zip(parts, members, strict=True):
-        for chunk in rows.split(ROWS):
-            part.accumulate(features[chunk], targets[chunk], weights[chunk])
-    total = reduce(add, parts)
-    strength = penalty * total.covariance().diagonal().mean() + 1e-6
-    solution, bias = total.solve(strength)
-    predictions = torch.empty_like(targets)
-    for rows in members:
-        fold_solution, fold_bias = (total - parts.pop(0)).solve(strength)
-        blended, blended_bias = solution.lerp(fold_solution, held_out), bias.lerp(fold_bias, held_out)
-        for chunk in rows.split(ROWS):
-            predictions[chunk] = torch.addmm(blended_bias, features[chunk].float(), blended)
-    return FoldedRidge(solution, bias, predictions)
+def robust_weights(errors: Tensor, medians: float) -> Tensor:
+    """Weights for (..., N) errors. Least squares alone would spend itself on the few fits that are already lost."""
+    errors = errors + 1e-9
+    return (medians * errors.median(-1, keepdim=True).values / errors).clamp_max(1)
 
 
 def fit_regressor(
-    features: Tensor,
-    shapes: Tensor,
-    moves: Tensor,
-    weights: Tensor,
-    folds: Tensor,
-    config: StageConfig,
-    random: Random,
+    features: Tensor, shapes: Tensor, moves: Tensor, rows: Rows, config: StageConfig, random: Random
 ) -> tuple[Regressor, Tensor]:
-    """Fit (N, 2K) moves, and predict them about as well as the regressor will predict new samples.
+    """Fit (N, 2K) moves of (N, K, 2) shapes, and predict them about as well as the regressor will on new samples.
 
-    `features` (N, D + 2K) holds the descriptors, and room for the (N, K, 2) shapes. It is overwritten.
+    `features` (n, D) are this process's.
     """
     flat, outputs = shapes.flatten(1), moves.shape[1]
-    typical = features[random.integers(len(features), ROWS), :-outputs].float()
-    shape_gain = SHAPE_GAIN * typical.var(0).mean().sqrt() / (flat.var(0).mean().sqrt() + 1e-3)
+    mine, _ = ranks.place(len(features), features.device)
+    typical = ranks.picked(features, random.integers(len(moves), ROWS))
+    shape_gain = typical.var(0).mean().sqrt() / (flat.var(0).mean().sqrt() + 1e-3) * (1 if config.local else SHAPE_GAIN)
     centre = storable(typical.mean(0))
+    features = torch.cat([features, ((flat[mine] - flat.mean(0)) * shape_gain).to(features.dtype)], 1)
     features[:, :-outputs] -= centre.to(features.dtype)
-    features[:, -outputs:] = (flat - flat.mean(0)) * shape_gain
 
     anchors = random.permutation(len(moves))[: config.anchors]
     nearness = _nearness(moves, anchors)
-    linear = folded_ridge(features, torch.cat([moves, nearness], 1), weights, folds, config.penalty)
+    known = None if rows.known is None else F.pad(rows.known, (0, len(anchors)), value=True)
+    linear = folded_ridge(features, torch.cat([moves, nearness], 1), rows._replace(known=known), config.penalty)
+    del features
     # Reduced-rank regression: only the directions that the predictions use are kept.
     basis = directions = fit_pca(linear.predictions[:, :outputs], config.rank).components
     if config.anchors:
@@ -103,9 +71,9 @@ def fit_regressor(
     regressor = Regressor(encoder, shape_encoder, code_bias, scores, score_bias, decoder, usual[:outputs])
     if not config.anchors:
         return regressor, torch.addmm(regressor.bias, code, decoder)
-    expanded = torch.cat([regressor.expand(rows) for rows in code.split(ROWS)])
+    expanded = torch.cat([regressor.expand(chunk) for chunk in code[mine].split(ROWS)])
     expanded[:, : code.shape[1]] *= CODE_GAIN
-    final = folded_ridge(expanded, moves, weights, folds, DECODER_PENALTY, held_out=1)
+    final = folded_ridge(expanded, moves, rows._replace(held_out=1), DECODER_PENALTY)
     final.weights[: code.shape[1]] *= CODE_GAIN
     regressor.decoder, regressor.bias = storable(final.weights), final.bias
     return regressor, final.predictions
@@ -123,7 +91,7 @@ def _anchor_scores(code: Tensor, nearness: Tensor, anchors: Tensor) -> tuple[Ten
     if not len(anchors):
         return code.new_zeros(code.shape[1], 0), code.new_zeros(0)
     equations = NormalEquations.of(nearness, code)
-    weights, bias = equations.solve(1e-3 * equations.covariance().diagonal().mean() + 1e-9)
+    weights, bias = equations.solve(1e-3 * equations.mean_variance() + 1e-9)
     expected = nearness @ weights + bias
     noise = torch.cov((code - expected).T)
     noise.diagonal().add_(0.01)

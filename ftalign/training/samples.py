@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from ftalign.dataset import Dataset
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.shapes import similarity
 from ftalign.shapes.distribution import mean_shape, normalise
+from ftalign.solvers import ranks
 from ftalign.training.augment import render
 from ftalign.training.config import Augmentation
 from ftalign.training.random import Random
@@ -21,24 +24,63 @@ FOLDS = 3
 MAX_COPIES = 64
 # The width of a copy, in widths of the object.
 SURROUND = 2.8
+# The bounds on how unusual a shape counts as, in medians.
+UNUSUAL = (0.7, 3.0)
+# Fewer copies are made rather than pass it.
+MAX_COPY_PIXELS = 1_500_000_000
+
+
+class Batch(NamedTuple):
+    """Pictures, the (n,) picture and (n, 2, 3) frame of each of some samples, and where those lie among all."""
+
+    pyramid: Pyramid
+    image_index: Tensor
+    poses: Tensor
+    rows: slice
+
+
+class Shard(NamedTuple):
+    """One copy of each of the data's `objects`. They are the samples `rows`."""
+
+    pyramid: Pyramid
+    objects: slice
+    rows: slice
 
 
 @dataclass
 class Samples:
-    """M small pictures in shards, with their (M, K, 2) points, (M,) folds, and which are mirrored."""
+    """M altered copies of the data's pictures, of which this process holds `shards`.
 
-    shards: list[Pyramid]
+    `points` is (M, K, 2), with estimates where they are not `known` (M, K). `folds` and `mirrored` are (M,), and
+    `to_source` (M, 2, 3) maps a copy to the picture that it was made of.
+    """
+
+    data: Dataset
+    shards: list[Shard]
     points: Tensor
+    known: Tensor
     folds: Tensor
     mirrored: Tensor
+    to_source: Tensor
 
-    def batches(self, repeats: int = 1) -> Iterator[tuple[Pyramid, Tensor, slice]]:
-        """Each shard, its image indices each `repeats` times in a row, and where those lie among all."""
-        start = 0
-        for shard in self.shards:
-            index = torch.arange(len(shard), device=shard.device).repeat_interleave(repeats)
-            yield shard, index, slice(start, start + len(index))
-            start += len(index)
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def copies(self, poses: Tensor) -> Iterator[Batch]:
+        """This process's copies, for (M * R, 2, 3) frames of which each copy has R in a row."""
+        repeats = len(poses) // len(self)
+        for pyramid, _, own in self.shards:
+            rows = slice(own.start * repeats, own.stop * repeats)
+            yield Batch(
+                pyramid, torch.arange(len(pyramid) * repeats, device=poses.device) // repeats, poses[rows], rows
+            )
+
+    def originals(self, poses: Tensor) -> Iterator[Batch]:
+        """As `copies`, but in the pictures that those were made of."""
+        poses = similarity.compose(self.to_source.repeat_interleave(len(poses) // len(self), 0), poses)
+        for objects, group in groupby(zip(self.shards, self.copies(poses), strict=True), lambda pair: pair[0].objects):
+            pyramid = read_shard(self.data, objects, poses.device)
+            yield from (batch._replace(pyramid=pyramid) for _, batch in group)
 
 
 def starting_shape(data: Dataset, frames: Tensor | None = None) -> Tensor:
@@ -48,7 +90,7 @@ def starting_shape(data: Dataset, frames: Tensor | None = None) -> Tensor:
     """
     if frames is None:
         frames = similarity.from_boxes(data.start_boxes(), torch.zeros(len(data)))
-    shapes = similarity.apply(similarity.invert(frames), data.points)
+    shapes = similarity.apply(similarity.invert(frames), data.completed)
     if data.layout.mirror_pairs:
         shapes = torch.cat([shapes, mirror(shapes, data.layout.mirror_order())])
     return mean_shape(shapes)
@@ -64,19 +106,58 @@ def mirror(shapes: Tensor, order: list[int]) -> Tensor:
     return torch.stack([-shapes[:, order, 0], shapes[:, order, 1]], 2)
 
 
+def labellers_lean(misses: Tensor, known: Tensor, mirrored: Tensor) -> Tensor:
+    """(K, 2): the median of (N, K, 2) misses on pictures as they were labelled. Mirrored copies cancel it."""
+    counted = (known & ~mirrored[:, None])[..., None]
+    return misses.masked_fill(~counted, torch.nan).nanmedian(0).values.nan_to_num(0)
+
+
+def shard_rows(data: Dataset) -> list[slice]:
+    """Runs of objects whose pictures are few and small enough to hold together."""
+    runs, start, pixels = [], 0, 0
+    for row, (width, height) in enumerate(data.sizes, 1):
+        pixels += width * height
+        if row - start == SHARD or pixels > SHARD_PIXELS or row == len(data):
+            runs.append(slice(start, row))
+            start, pixels = row, 0
+    return runs
+
+
+def read_shard(data: Dataset, objects: slice, device: torch.device) -> Pyramid:
+    return build_pyramid([data.read_picture(row) for row in range(objects.start, objects.stop)], device)
+
+
 def picture_shards(data: Dataset, device: torch.device) -> Iterator[tuple[Pyramid, slice]]:
     """The data's pictures, a bounded number at a time, with their rows."""
-    pictures: list[Tensor] = []
-    for row in range(len(data)):
-        pictures.append(data.read_picture(row))
-        if len(pictures) == SHARD or sum(p.numel() for p in pictures) > SHARD_PIXELS or row == len(data) - 1:
-            yield build_pyramid(pictures, device), slice(row + 1 - len(pictures), row + 1)
-            pictures = []
+    return ((read_shard(data, objects, device), objects) for objects in shard_rows(data))
 
 
-def copies_of(objects: int, count: int) -> int:
-    """The even number of copies of each object that makes about `count` in all."""
-    return 2 * min(max(round(count / objects / 2), 1), MAX_COPIES // 2)
+def balanced(data: Dataset, mean: Tensor, power: float, count: int) -> Dataset:
+    """`count` objects, among which unusual shapes, such as turned heads, come more often."""
+    unusual = (normalise(data.completed, mean.cpu())[1] - mean.cpu()).norm(dim=(1, 2)) + 1e-6
+    weights = (unusual / unusual.median()).clamp(*UNUSUAL) ** power
+    ticks = (torch.arange(count) + 0.5) / count
+    return data[torch.searchsorted(weights.cumsum(0) / weights.sum(), ticks).clamp_max(len(data) - 1)]
+
+
+def copy_plan(data: Dataset, count: int, random: Random) -> tuple[Dataset, int]:
+    """The objects to use, and how many copies of each make about `count`. With more objects, some are drawn."""
+    if len(data) > count:
+        return data[random.permutation(len(data))[:count].sort().values], 1
+    return data, 1 if 3 * len(data) > 2 * count else 2 * min(round(count / len(data) / 2), MAX_COPIES // 2)
+
+
+def own_copies(data: Dataset, copies: int, device: torch.device) -> Iterator[tuple[Pyramid, slice, int]]:
+    """This process's share of the work: pictures, their rows, and a number for each copy to make of them.
+
+    The numbers are the same however many processes there are. Each shard's alternate between even and odd.
+    """
+    runs = shard_rows(data)
+    if len(runs) * copies < ranks.count():
+        raise ValueError(f"{len(data)} objects are too few to share among {ranks.count()} processes")
+    for run, numbers in groupby(range(len(runs) * copies)[ranks.share(len(runs) * copies)], lambda n: n // copies):
+        pyramid = read_shard(data, runs[run], device)
+        yield from ((pyramid, runs[run], number) for number in numbers)
 
 
 def make_samples(
@@ -87,25 +168,29 @@ def make_samples(
     settings: Augmentation,
     random: Random,
     mirrors: bool = True,
+    pixels: int = MAX_COPY_PIXELS,
 ) -> Samples:
-    """About `count` altered pictures, with boxes a little over `box_size` pixels wide.
+    """About `count` altered pictures, with boxes a little over `box_size` pixels wide, within a budget of `pixels`.
 
-    Every second copy of an object is mirrored, if `mirrors` and the layout allow.
+    Every second copy is mirrored, if `mirrors` and the layout allow.
     """
-    device = mean.device
-    copies = copies_of(len(data), count)
-    poses, shapes = normalise(data.points.to(device), mean)
-    folds = data.folds(FOLDS, 0).to(device)
+    device, order = mean.device, data.layout.mirror_order()
     size = 8 * round(box_size * 2 * reach_of(mean) * SURROUND / 8)
-    shards, columns = [], []
-    for pyramid, rows in picture_shards(data, device):
-        for copy in range(copies):
-            frames, labels = poses[rows].clone(), shapes[rows]
-            flip = bool(copy % 2 and mirrors and data.layout.mirror_pairs)
-            if flip:
-                frames[..., 0] *= -1
-                labels = mirror(labels, data.layout.mirror_order())
-            pixels, points = render(pyramid, frames, labels, size, box_size, settings, random)
-            shards.append(build_pyramid([pixels], device))
-            columns.append((points, folds[rows], torch.full((len(points),), flip, device=device)))
-    return Samples(shards, *(torch.cat(column) for column in zip(*columns, strict=True)))
+    data, copies = copy_plan(data, min(count, max(pixels // size**2, 8)), random)
+    poses, shapes = normalise(data.completed.to(device), mean)
+    folds, known = data.folds(FOLDS, 0).to(device), data.known.to(device)
+    copied, columns = [], []
+    for pyramid, objects, number in own_copies(data, copies, device):
+        frames, labels, present = poses[objects].clone(), shapes[objects], known[objects]
+        flip = bool(number % 2 and mirrors and data.layout.mirror_pairs)
+        if flip:
+            frames[..., 0] *= -1
+            labels, present = mirror(labels, order), present[:, order]
+        pictures, points, to_source = render(pyramid, frames, labels, size, box_size, settings, random.branch(number))
+        copied.append((build_pyramid([pictures], device), objects))
+        columns.append((points, present.byte(), folds[objects], torch.full_like(folds[objects], flip), to_source))
+    points, present, folds, flipped, to_source = (ranks.gathered(torch.cat(c)) for c in zip(*columns, strict=True))
+    lengths = [len(pyramid) for pyramid, _ in copied]
+    bounds = accumulate(lengths, initial=ranks.place(sum(lengths), device)[0].start)
+    shards = [Shard(*made, slice(*rows)) for made, rows in zip(copied, pairwise(bounds), strict=True)]
+    return Samples(data, shards, points, present.bool(), folds, flipped.bool(), to_source)

@@ -16,12 +16,18 @@ from ftalign.training.augment import relight
 from ftalign.training.config import DetectorConfig
 from ftalign.training.random import Random
 
-# How often a photo is turned on its side or head, which makes it all background, but of people.
+# How often a photo is turned on its side or head, which makes its faces background.
 TURNED = 0.12
+# In degrees: a face is to be found up to the first roll, and is background beyond the second.
+UPRIGHT, ON_ITS_SIDE = 50, 70
 # How often a partly labelled photo is cut close to or through its face.
-CROPPED = 0.3
-# How often a background photo gets discs, like the badges, wheels and coins that pass for heads.
-WITH_DISCS = 0.2
+CROPPED = 0.35
+# Larger copies are cut to this many pixels a side.
+MAX_SIDE = 640
+
+
+class CannotBoost(ValueError):
+    """The pictures give a detector too little to learn from."""
 
 
 class Scene(NamedTuple):
@@ -41,10 +47,11 @@ class Scene(NamedTuple):
         return clear & (smaller & (box_overlap(faces, boxes, of_smaller=True) > 0.8)).any(0)
 
     def showing_faces(self, boxes: Tensor, shift: float, scale: float) -> Tensor:
-        """(N,): whether each box is within `shift` widths and a factor of exp(`scale`) of a face."""
+        """(N,): whether each box is within `shift` widths and a factor of exp(`scale`) of an upright face."""
         sizes = similarity.scale_of(self.poses)[:, None]
         offset = ((boxes[:, :2] + boxes[:, 2:]) / 2 - self.poses[:, None, :, 2]).abs().amax(2) / sizes
-        return ((offset < shift) & (((boxes[:, 2] - boxes[:, 0]) / sizes).log().abs() < scale)).any(0)
+        near = (offset < shift) & (((boxes[:, 2] - boxes[:, 0]) / sizes).log().abs() < scale)
+        return (near & (similarity.roll_of(self.poses).abs() < UPRIGHT)[:, None]).any(0)
 
 
 def altered_scenes(scenes: Sequence[Scene], config: DetectorConfig, random: Random) -> Iterator[tuple[Scene, Pyramid]]:
@@ -66,45 +73,85 @@ def mining_scenes(scenes: Sequence[Scene], config: DetectorConfig, random: Rando
 def collect(batches: Iterator[tuple[Tensor, ...]], count: int) -> list[Tensor]:
     """Join batches of parallel tensors until they hold `count` rows, or prove too scarce to."""
     kept, total = [], 0
-    for batch in islice(batches, count):
+    for batch in islice(batches, 100 + count // 3):
         kept.append(batch)
         if (total := total + len(batch[0])) >= count:
             break
+    if not kept:
+        raise CannotBoost("the pictures hold no windows for a detector to learn from")
     return [torch.cat(column) for column in zip(*kept, strict=True)]
 
 
 def _alter(scene: Scene, config: DetectorConfig, random: Random) -> Scene:
-    device = random.device
-    zoom, flip, turn, crop, quarter, *margins = random.uniform(0, 1, 9).tolist()
-    height, width = scene.picture.shape
-    poses = scene.poses.to(device)
-    region = torch.tensor([0.0, 0.0, width, height], device=device) - 0.5
-    zoom = 2 ** (zoom - 0.7)
+    device, poses = random.device, scene.poses.to(random.device)
+    flip, turn, quarter, blur, cover, discs = random.uniform(0, 1, 6).tolist()
+    to_source, height, width = _viewpoint(scene, config, random)
+    pyramid = build_pyramid([scene.picture], device)
+    pixels = warp(pyramid, torch.zeros(1, dtype=torch.long, device=device), to_source, height, width)[0]
+    poses, complete = similarity.compose(similarity.invert(to_source), poses), scene.complete
+    if turn < TURNED or not len(poses):
+        quarters = 1 + int(3 * quarter) if len(poses) else int(4 * quarter)
+        pixels, complete = pixels.rot90(quarters).contiguous(), True
+        turning = similarity.from_pose(poses.new_zeros(1, 2), poses.new_ones(1), poses.new_full((1,), 90 * quarters))
+        poses = similarity.compose(turning, poses)
+    if flip < 0.5 and config.mirror:
+        pixels = pixels.flip(1)
+        poses = poses * torch.tensor([[1.0, -1.0, -1.0], [-1.0, 1.0, 1.0]], device=device)
+    poses[..., 2] += (torch.tensor(pixels.shape[::-1], device=device) - 1) / 2
+    # Faces on their sides are covered and blurred too, so that neither change marks a face.
+    size = float(similarity.scale_of(poses).median()) if len(poses) else 2 * config.min_size
+    if cover < config.augmentation.cover:
+        pixels = _cover_faces(pixels, poses, random)
+    poses = poses[similarity.roll_of(poses).abs() < ON_ITS_SIDE]
+    if discs < config.discs and not len(poses):
+        pixels = _paste_discs(pixels, random)
+    if blur < config.augmentation.low_resolution:
+        pixels = _blur(pixels, min(size, 3 * config.min_size) / float(random.uniform(8, 20)))
+    return Scene(relight(pixels[None], config.augmentation, random)[0], poses, complete)
+
+
+def _viewpoint(scene: Scene, config: DetectorConfig, random: Random) -> tuple[Tensor, int, int]:
+    """A copy's (1, 2, 3) transform from its centre to the picture, its height and its width."""
+    device, poses = random.device, scene.poses.to(random.device)
+    zoom, crop, pick, *margins = random.uniform(0, 1, 7).tolist()
+    corner = torch.tensor(scene.picture.shape[::-1], device=device) - 0.5
+    region = torch.cat([torch.full_like(corner, -0.5), corner])
+    zoom, roll = 2 ** (zoom - 0.7), random.normal(1) * config.roll
+    chosen = poses[int(pick * len(poses)) :][:1]
     if not scene.complete:
         # Only the labelled faces teach anything here, so they need not be large.
-        size = float(similarity.scale_of(poses).min())
+        size = float(similarity.scale_of(chosen))
         zoom *= 2 * config.min_size / size
         if crop < CROPPED:
-            reach = (torch.tensor(margins, device=device) * 0.55 - 0.15) * size
-            region = similarity.to_boxes(poses)[0] + torch.cat([-reach[:2], reach[2:]])
-    roll = random.normal(1) * config.roll
-    width, height = (max(8, round(side * zoom)) for side in (region[2:] - region[:2]).tolist())
-    to_source = similarity.from_pose((region[None, :2] + region[2:]) / 2, torch.full_like(roll, 1 / zoom), roll)
-    pyramid = build_pyramid([scene.picture], device)
-    pixels = warp(pyramid, torch.zeros(1, dtype=torch.long, device=device), to_source, height, width)
-    if turn < TURNED or not len(poses):
-        pixels = pixels.rot90(1 + int(3 * quarter) if len(poses) else int(4 * quarter), (1, 2)).contiguous()
-        if crop < WITH_DISCS:
-            pixels = _paste_discs(pixels[0], random)[None]
-        return Scene(relight(pixels, config.augmentation, random)[0], poses[:0], True)
-    picture = relight(pixels, config.augmentation, random)[0]
+            reach = (torch.tensor(margins, device=device) * 0.7 - 0.25) * size
+            region = similarity.to_boxes(chosen)[0] + torch.cat([-reach[:2], reach[2:]])
+    centre, sides = (region[None, :2] + region[2:]) / 2, (region[2:] - region[:2]) * zoom
+    if len(chosen) and (config.any_roll or sides.max() > MAX_SIDE):
+        sides = sides.clamp_max(MAX_SIDE)
+        centre = chosen[..., 2] + random.uniform(-0.25, 0.25, 2) * sides / zoom
+        roll += similarity.roll_of(chosen) * config.any_roll
+    width, height = (max(8, round(side)) for side in sides.tolist())
+    return similarity.from_pose(centre, torch.full_like(roll, 1 / zoom), roll), height, width
 
-    poses = similarity.compose(similarity.invert(to_source), poses)
-    if flip < 0.5:
-        picture = picture.flip(1)
-        poses = poses * torch.tensor([[1.0, -1.0, -1.0], [-1.0, 1.0, 1.0]], device=device)
-    poses[..., 2] += torch.tensor([width - 1, height - 1], device=device) / 2
-    return Scene(picture, poses, scene.complete)
+
+def _blur(pixels: Tensor, factor: float) -> Tensor:
+    """(H, W) floats as if they had been enlarged by `factor`, as faces that are out of focus look."""
+    reduced = [max(2, round(side / factor)) for side in pixels.shape]
+    small = F.interpolate(pixels[None, None], reduced, mode="bilinear", antialias=True)
+    return F.interpolate(small, pixels.shape, mode="bicubic")[0, 0].clamp_(0, 255)
+
+
+def _cover_faces(pixels: Tensor, poses: Tensor, random: Random) -> Tensor:
+    """Hide an edge of each face in (H, W) floats behind an ellipse of another part of the picture."""
+    height, width = pixels.shape
+    sizes = similarity.scale_of(poses)[:, None]
+    centres = poses[..., 2] + F.normalize(random.normal(len(poses), 2), dim=1) * 0.5 * sizes
+    radii = random.uniform(0.2, 0.5, len(poses), 2) * sizes
+    across, down = (
+        ((torch.arange(side, device=pixels.device) - centres[:, axis, None]) / radii[:, axis, None]).square()
+        for axis, side in enumerate((width, height))
+    )
+    return torch.where((down[:, :, None] + across[:, None] < 1).any(0), pixels.flip(0).roll(width // 3, 1), pixels)
 
 
 def _paste_discs(pixels: Tensor, random: Random) -> Tensor:

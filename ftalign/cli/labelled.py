@@ -1,0 +1,42 @@
+"""Reading the data and the settings that `train` and `eval` share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import ftalign
+from ftalign.cli.options import point_list
+
+if TYPE_CHECKING:
+    from ftalign.training.config import TrainingConfig
+
+
+def read_data(
+    data: Path,
+    boxes: Path | None,
+    layout: Path | None,
+    group: str | None,
+    points: str | None,
+    y_up: bool | None,
+    pictures: Path | None,
+    curves: bool,
+) -> "tuple[ftalign.Dataset, list[str | Path]]":
+    """The data set, and every file that it is made of."""
+    from ftalign.io.labels.reading import label_files
+
+    labelled = ftalign.read_dataset(data, boxes, layout, group=group, y_up=y_up, pictures=pictures, curves=curves)
+    files: list[str | Path] = [
+        *label_files(data),
+        *filter(None, (boxes, layout)),
+        *map(labelled.name, range(len(labelled))),
+    ]
+    return labelled if points is None else labelled.select_points(point_list(points, len(labelled.layout))), files
+
+
+def training_config(method: str, config: Path | None, detector: str | None, seed: int | None) -> "TrainingConfig":
+    from ftalign.training.config import DETECTORS
+    from ftalign.training.train import read_config
+
+    if detector not in (None, *DETECTORS):
+        raise ValueError(f"--detector must be one of {', '.join(DETECTORS)}, got {detector!r}")
+    given = {"detector": detector, "seed": seed}
+    return read_config(method, config).model_copy(update={k: v for k, v in given.items() if v is not None})

@@ -1,0 +1,62 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Model = Annotated[str, typer.Option("--model", help="A shipped model's name, or a model file.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA, if there is a card.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs, but never an input.")]
+
+Inputs = Annotated[
+    list[str] | None, typer.Argument(help="Picture files, folders, globs, or label files that name pictures.")
+]
+Listing = Annotated[Path | None, typer.Option("--list", help="A file that names one picture a line.")]
+BatchSize = Annotated[int | None, typer.Option(min=1, help="Pictures processed together.")]
+MinSize = Annotated[
+    float | None, typer.Option(help="The narrowest face to find, in pixels. By default 40, or a model's own.")
+]
+MinScore = Annotated[float, typer.Option(help="The lowest score to keep, from 0 to 1.")]
+Rotations = Annotated[str | None, typer.Option(help="The quarter turns to search, such as 0,90,270.")]
+
+Data = Annotated[Path, typer.Argument(help="A TPS, CSV, dlib XML or COCO file, or a folder of .pts or .asf files.")]
+Format = Annotated[
+    str | None, typer.Option("--format", help="pts, asf, xml, tps, coco, csv or csv-long; by default the ending of -o.")
+]
+YUp = Annotated[
+    bool | None, typer.Option("--y-up/--y-down", help="Which way y counts. By default up in TPS, down in CSV.")
+]
+Pictures = Annotated[Path | None, typer.Option(help="The pictures' folder, if they are not near the labels.")]
+Curves = Annotated[bool, typer.Option("--curves", help="Add the points of TPS curves after the landmarks.")]
+Boxes = Annotated[Path | None, typer.Option(help="A CSV of image,x1,y1,x2,y2 to start from.")]
+LayoutFile = Annotated[Path | None, typer.Option("--layout", help="A TOML file of names, mirror pairs and contours.")]
+Group = Annotated[
+    str | None, typer.Option(help="A column, or a pattern on the picture's name, that gives the subject.")
+]
+Points = Annotated[str | None, typer.Option(help="The points to use, counting from 0, such as 0,3,13-57.")]
+Method = Annotated[str, typer.Option(help="hybrid, parts or hierarchy.")]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of training settings.")]
+Detector = Annotated[str | None, typer.Option(help="What finds objects: auto, shipped, boosted, whole or none.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed repeats a training run.")]
+ReportFile = Annotated[
+    Path | None, typer.Option("--report", help="An HTML page to write, with plots and suspect labels.")
+]
+
+
+def search_options(min_size: float | None, min_score: float, rotations: str | None) -> dict[str, Any]:
+    try:
+        turns = None if rotations is None else [int(turn) for turn in rotations.split(",")]
+    except ValueError:
+        raise ValueError(f"--rotations must be degrees with commas, such as 0,90, got {rotations!r}") from None
+    return {"min_size": min_size, "min_score": min_score, "rotations": turns}
+
+
+def point_list(text: str, count: int) -> list[int]:
+    try:
+        bounds = [[int(end) for end in item.split("-", 1)] for item in text.split(",")]
+    except ValueError:
+        bounds = []
+    if not bounds or any(not 0 <= ends[0] <= ends[-1] < count for ends in bounds):
+        raise ValueError(f"--points must list numbers or ranges from 0 to {count - 1}, such as 0,3-5, got {text!r}")
+    return [point for ends in bounds for point in range(ends[0], ends[-1] + 1)]

@@ -1,0 +1,53 @@
+"""`ftalign train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ftalign
+from ftalign.cli import options
+from ftalign.cli.labelled import read_data, training_config
+from ftalign.cli.outputs import check_outputs, check_writable, complain
+from ftalign.cli.shards import under_torchrun
+
+
+def train(
+    data: options.Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write, such as mine.safetensors.")],
+    method: options.Method = "hybrid",
+    layout: options.LayoutFile = None,
+    group: options.Group = None,
+    points: options.Points = None,
+    y_up: options.YUp = None,
+    pictures: options.Pictures = None,
+    curves: options.Curves = False,
+    boxes: options.Boxes = None,
+    detector: options.Detector = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    report: options.ReportFile = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a model on labelled pictures. After a kill, the same command continues where it was."""
+    from ftalign.runtime import pick_device
+    from ftalign.solvers import ranks
+    from ftalign.training.progress import clear_checkpoint
+
+    settings = training_config(method, config, detector, seed)
+    labelled, reads = read_data(data, boxes, layout, group, points, y_up, pictures, curves)
+    outputs = [output, *filter(None, [report])]
+    check_outputs(outputs, [*reads, *filter(None, [config])], overwrite)
+    check_writable(outputs)
+    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    with ranks.joined(pick_device(device), under_torchrun()):
+        aligner = ftalign.train(labelled, method, settings, device, checkpoint=checkpoint)
+        if ranks.rank():
+            return
+    aligner.save(output)
+    clear_checkpoint(checkpoint)
+    assert aligner.report is not None
+    if report is not None:
+        aligner.report.write_html(report)
+    complain(f"wrote {' and '.join(map(str, outputs))}")

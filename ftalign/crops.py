@@ -1,0 +1,83 @@
+"""Aligned colour crops."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ftalign.batching import Pictures, colour_planes
+from ftalign.faces import Faces
+from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.kernels.warp import warp
+from ftalign.runtime import computing
+from ftalign.shapes import similarity
+
+# Where ArcFace-style recognisers expect the eyes, the tip of the nose and the corners of the mouth.
+TEMPLATE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
+TEMPLATE_SIZE = 112
+# The share of a crop that another layout's mean shape spans.
+SHAPE_SPAN = 0.8
+MAX_SIZE = 4096
+
+
+def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: bool = False) -> tuple[Tensor, Tensor]:
+    """(N, 3, size, size) uint8 RGB crops on the faces' device, and the (N, 2, 3) transforms back to the pictures.
+
+    `images` are those that gave `faces`. `margin` adds that share of the view on every side. Outside a picture a
+    crop is black. `bgr` says that colour arrays and tensors are in OpenCV's order.
+    """
+    if not isinstance(size, int) or not 1 <= size <= MAX_SIZE:
+        raise ValueError(f"size must be a whole number of pixels from 1 to {MAX_SIZE}, got {size!r}")
+    if not -0.5 < margin < torch.inf:
+        raise ValueError(f"margin must be a share of the crop above -0.5, got {margin}")
+    pictures, faces = Pictures(images, bgr, colour_planes), faces.to(faces.boxes.device)
+    if len(pictures) != faces.num_images:
+        raise ValueError(f"faces come from {faces.num_images} images, but {len(pictures)} were given")
+    device, first = faces.boxes.device, 0
+    with computing(device):
+        transforms = _transforms(faces, size, margin)
+        crops = torch.empty(len(faces), 3, size, size, dtype=torch.uint8, device=device)
+        for batch in pictures.batches(device) if len(faces) else ():
+            pyramid = build_pyramid(batch, device)
+            sizes = tuple(map(tuple, pyramid.host_table[::3, 0, 2:4].tolist()))
+            if sizes != faces.image_sizes[first : first + len(sizes)]:
+                raise ValueError("the images are not of the sizes of those that gave the faces")
+            rows = ((faces.image_index >= first) & (faces.image_index < first + len(sizes))).nonzero()[:, 0]
+            if len(rows):
+                crops[rows] = _cut(pyramid, faces.image_index[rows] - first, transforms[rows], size)
+            first += len(sizes)
+    return crops, transforms
+
+
+def _transforms(faces: Faces, size: int, margin: float) -> Tensor:
+    """(N, 2, 3) from a crop's pixels to its picture's."""
+    points = faces.points
+    if not points.shape[1] or faces.mean_shape is None:
+        to_picture = similarity.scaled(similarity.from_boxes(faces.boxes, faces.angles.nan_to_num(0)), 1 / SHAPE_SPAN)
+    else:
+        if groups := faces.layout.five_points:
+            points = torch.stack([points[:, list(group)].mean(1) for group in groups], 1)
+            template = points.new_tensor(TEMPLATE) / TEMPLATE_SIZE - 0.5
+        else:
+            corner, opposite = similarity.bounding_boxes(faces.mean_shape).view(2, 2)
+            template = (faces.mean_shape - (corner + opposite) / 2) * SHAPE_SPAN / (opposite - corner).max()
+        # Fitted in this direction, as the recognisers' training crops were.
+        to_picture = similarity.invert(similarity.fit(points, template))
+    linear = to_picture[..., :2] * ((1 + 2 * margin) / size)
+    return torch.cat([linear, to_picture[..., 2:] - linear.sum(2, keepdim=True) * (size / 2)], 2)
+
+
+def _cut(pyramid: Pyramid, image_index: Tensor, transforms: Tensor, size: int) -> Tensor:
+    """From a pyramid that holds each picture's three colours in a row."""
+    ticks = torch.arange(size, dtype=torch.float32, device=transforms.device)
+
+    def cut(index: Tensor, own: Tensor) -> Tensor:
+        centred = similarity.moved_to(own, ticks.new_full((len(own), 3, 2), (size - 1) / 2)).flatten(0, 1)
+        planes = (3 * index[:, None] + torch.arange(3, device=index.device)).flatten()
+        pixels = warp(pyramid, planes, centred, size, size).add_(0.5).short().byte().unflatten(0, (-1, 3))
+        places = (own[..., 0:1] * ticks)[:, :, None] + (own[..., 1:2] * ticks + own[..., 2:] + 0.5)[..., None]
+        inside = (places >= 0) & (places <= pyramid.table[3 * index, 0, 2:4, None, None])
+        return pixels.contiguous().mul_(inside[:, :1] & inside[:, 1:])
+
+    return map_chunks(cut, rows_per_chunk(transforms.device, 2 * size * size), image_index, transforms)

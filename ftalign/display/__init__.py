@@ -1,0 +1,1 @@
+"""Text and HTML for people: descriptions, notebook views and the report's page."""

@@ -1,0 +1,1 @@
+"""Label files. Each format's module reads and writes `Labels` in the format's own coordinates."""

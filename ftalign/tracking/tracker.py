@@ -1,0 +1,131 @@
+"""`ftalign.Tracker`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ftalign.aligner import Aligner, Search
+from ftalign.batching import read_one
+from ftalign.faces import Faces
+from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.runtime import computing
+from ftalign.tracking.changes import CHANGED, SIDE, survives, thumbnails
+from ftalign.tracking.smoothing import smoothed
+from ftalign.tracking.tracks import SAME_FACE, Fits, Tracks, as_complex, boxes_and_angles, overlaps, owners
+
+# Below the first quality the detector is asked about a face. Without its word, a face is lost below the second.
+DOUBTFUL, LOST = 0.3, 0.1
+# Frames for which a lost face's ID waits for it at the same place.
+MEMORY = 15
+# Frames between searches while a face stays in doubt.
+DOUBTFUL_EVERY = 4
+# Regular searches that may miss a face in a row. Good fits outlast the detector, but not for ever.
+MISSES = 4
+
+
+class Tracker:
+    """Call it on each frame in turn. Its `Faces` have a `track_id`, which stays with a face until it leaves.
+
+    The detector runs every `detect_every` frames, when the picture changes much, and when a fit is in doubt.
+    `smoothing` scales the speed up to which points are steadied; 0 turns the filter off. The other options are
+    the aligner's.
+    """
+
+    def __init__(
+        self,
+        aligner: Aligner,
+        *,
+        detect_every: int = 30,
+        smoothing: float = 1.0,
+        min_size: float | None = None,
+        min_score: float = 0.5,
+        rotations: Sequence[int] | None = None,
+        bgr: bool = False,
+    ) -> None:
+        if aligner.model.detector is None:
+            raise ValueError("this model has no detector, so it cannot start tracks")
+        if detect_every < 1 or not 0 <= smoothing < np.inf:
+            raise ValueError(f"detect_every must be at least 1 and smoothing 0, got {detect_every} and {smoothing}")
+        self.aligner, self.detect_every, self.smoothing, self.bgr = aligner, detect_every, smoothing, bgr
+        self._search, self._next_id, self._frame = Search(min_size, min_score, rotations), 0, 0
+        self._mean = aligner.model.landmarks.mean.cpu().numpy()
+        shapes = self._mean.shape, (), self._mean.shape[:1], (2, 3), (SIDE**2,)
+        fits = Fits(*(np.zeros((0, *shape), np.float32) for shape in shapes))
+        self._none = Tracks.start(fits, np.zeros(0, np.int64), fits.quality, 0)
+        self.reset()
+
+    def reset(self) -> None:
+        """End every track, as at the start of another video. IDs are not used again."""
+        self._tracks = self._lost = self._none
+        self._size, self._scene, self._searched_at = (0, 0), np.zeros(SIDE**2, np.float32), 0
+
+    def __call__(self, frame: Any) -> Faces:
+        """The faces in the next frame, in the order of their IDs."""
+        device = self.aligner.device
+        with computing(device), torch.inference_mode():
+            pyramid = build_pyramid([read_one(frame, "frame", self.bgr)], device)
+            if (size := tuple(pyramid.host_table[0, 0, 2:4].tolist())) != self._size:
+                self.reset()
+                self._size = size
+            self._frame += 1
+            self._tracks = tracks = self._advance(pyramid)
+        boxes, angles = boxes_and_angles(tracks.shown, self._mean)
+        columns = tracks.shown, boxes, tracks.scores, *tracks.fits[1:3], angles, tracks.ids * 0, tracks.ids
+        *columns_there, ids = (torch.from_numpy(column.copy()).to(device) for column in columns)
+        return Faces(*columns_there, self.aligner.layout, (size,), self.aligner.model.landmarks.mean, ids)  # type: ignore[call-arg, arg-type]
+
+    def _advance(self, pyramid: Pyramid) -> Tracks:
+        before = self._tracks
+        scene, fits = self._fit(pyramid, before.fits.poses, near=True)
+        likeness, self._scene = float(scene @ self._scene), scene
+        shown = smoothed(before.shown, fits.points, np.abs(as_complex(fits.poses[..., 0])), self.smoothing)
+        tracks = before._replace(fits=fits, shown=shown, seen_at=np.full_like(before.seen_at, self._frame))
+        alike = (fits.looks * before.fits.looks).sum(1)
+        kept = survives(likeness, alike) & ((fits.poses[..., 2] >= 0) & (fits.poses[..., 2] < self._size)).all(1)
+        if not survives(likeness, np.ones(1))[0]:
+            self._lost = self._none
+        if not kept.all():
+            tracks, before = tracks.take(kept), before.take(kept)
+
+        waited, doubtful = self._frame - self._searched_at, tracks.fits.quality < DOUBTFUL
+        slipped = doubtful & (before.fits.quality >= DOUBTFUL)
+        overdue = waited >= (min(DOUBTFUL_EVERY, self.detect_every) if doubtful.any() else self.detect_every)
+        if overdue or slipped.any() or likeness < CHANGED or not kept.all() or not len(kept):
+            tracks = self._consult_detector(pyramid, tracks, before)
+        if len(tracks.ids) > 1:
+            # Of two tracks that have met on one face, the older stays.
+            tracks = tracks.take(~np.triu(overlaps(tracks.fits.poses, tracks.fits.poses, False) > SAME_FACE, 1).any(0))
+        return tracks
+
+    def _fit(self, pyramid: Pyramid, poses: np.ndarray, near: bool = False) -> tuple[np.ndarray, Fits]:
+        """The frame's thumbnail, and fits from (N, 2, 3) frames."""
+        model, frames = self.aligner.model, torch.from_numpy(poses).to(pyramid.device)
+        if not len(poses):
+            return thumbnails(pyramid, frames)[0], self._none.fits
+        results = model.conclude(model.examine(pyramid, frames.new_zeros(len(poses), dtype=torch.long), frames, near))
+        looks = thumbnails(pyramid, results[-1])
+        return looks[0], Fits._make([*(column.cpu().numpy() for column in results), looks[1:]])
+
+    def _consult_detector(self, pyramid: Pyramid, tracks: Tracks, before: Tracks) -> Tracks:
+        """Confirm tracks, start the doubtful ones again, drop the lost ones and add new ones."""
+        self._searched_at, seeds = self._frame, self.aligner.find(pyramid, self._search)
+        poses, scores = seeds.frames().cpu().numpy(), seeds.scores.cpu().numpy()
+        lost, doubtful = self._lost.take(self._frame - self._lost.seen_at <= MEMORY), tracks.fits.quality < DOUBTFUL
+        # A fit that has slipped is known by where its face last was.
+        places = np.where(doubtful[:, None, None], before.fits.poses, tracks.fits.poses)
+        owner = owners(poses, np.concatenate([places, lost.fits.poses]))
+        confirmed = np.isin(owner, np.flatnonzero(~doubtful))
+        tracks.scores[owner[confirmed]], tracks.detected_at[owner[confirmed]] = scores[confirmed], self._frame
+
+        ids = np.concatenate([tracks.ids, lost.ids, [-1]])[owner[~confirmed]]
+        new = np.flatnonzero(ids < 0)
+        ids[new], self._next_id = self._next_id + np.arange(len(new)), self._next_id + len(new)
+        started = Tracks.start(self._fit(pyramid, poses[~confirmed])[1], ids, scores[~confirmed], self._frame)
+
+        unseen = self._frame - tracks.detected_at > MISSES * self.detect_every
+        ended, replaced = (tracks.fits.quality < LOST) | (unseen & doubtful), np.isin(tracks.ids, ids)
+        self._lost = lost.take(~np.isin(lost.ids, ids)).join(before.take(ended & ~replaced))
+        tracks = tracks.take(~ended & ~replaced).join(started)
+        return tracks.take(np.argsort(tracks.ids))

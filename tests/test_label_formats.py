@@ -1,0 +1,172 @@
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import ftalign
+from ftalign.io.atomic import write_whole
+from ftalign.io.labels.formats import FORMATS
+from ftalign.io.labels.reading import read_labels, to_pixels
+from ftalign.io.labels.specimens import Labels, Specimen
+from ftalign.io.labels.writing import WRITABLE, render_labels
+
+NAN = np.nan
+# What every sample below says, in pictures of 100 x 80.
+EXPECTED = [[[10, 20], [30.5, 40], [50, 60]], [[11, 21], [NAN, NAN], [51, 61]]]
+TPS = "LM=3\n10 60\n30.5 40\n50 20\nIMAGE=a.png\nID=7\nSCALE=0.5\nLM=3\n11 59\n-1 -1\n51 19\nIMAGE=sub/b.png\nID=8\n"
+WIDE = "image,x1,y1,x2,y2,x3,y3\na.png,10,20,30.5,40,50,60\nsub/b.png,11,21,,,51,61\n"
+LONG = "file,landmark,x,y\na.png,1,10,20\nb.png,10,51,61\na.png,10,50,60\na.png,2,30.5,40\nb.png,1,11,21\n"
+XML = """<?xml version='1.0' encoding='ISO-8859-1'?><dataset><images>
+<image file='a.png'><box top='1' left='2' width='60' height='70'>
+<part name='10' x='50' y='60'/><part name='0' x='10' y='20'/><part name='2' x='30.5' y='40'/></box>
+<box top='1' left='2' width='6' height='7' ignore='1'><part name='0' x='1' y='1'/></box></image>
+<image file='sub/b.png'><box top='1' left='2' width='60' height='70'>
+<part name='00' x='11' y='21'/><part name='10' x='51' y='61'/></box></image></images></dataset>"""
+COCO = {
+    "images": [{"id": 5, "file_name": "b.png"}, {"id": 4, "file_name": "a.png"}],
+    "categories": [
+        {"id": 0},
+        {"id": 1, "keypoints": ["tip", "mid", "end"]},
+        {"id": 2, "keypoints": ["end", "mid", "tip"]},
+    ],
+    "annotations": [
+        {"image_id": 4, "category_id": 1, "keypoints": [10, 20, 2, 30.5, 40, 1, 50, 60, 2]},
+        {"image_id": 5, "category_id": 2, "keypoints": [51, 61, 2, 33, 44, 0, 11, 21, 2]},
+        {"image_id": 5, "category_id": 1, "keypoints": [0] * 9, "iscrowd": 1},
+    ],
+}
+CURVES = "CURVES=1\nPOINTS=2\n1 2\n3 4\nIMAGE"
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("a.png", "sub/b.png"):
+        Image.new("L", (100, 80)).save(tmp_path / name)
+    return tmp_path
+
+
+def read(folder, name, text, **options):
+    (folder / name).write_bytes(text.encode())
+    return ftalign.read_dataset(folder / name, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("l.tps", TPS),
+        ("L.TPS", "\ufeffMy wings\n\n" + TPS.lower().replace("\n", "\r\n\r\n").replace("=", " = ")),
+        ("l.tps", TPS.replace("30.5", "30,5").replace("0.5\n", "0,5\n").replace("-1 -1", "NA NA")),
+        ("l.tps", TPS.replace("IMAGE", CURVES).replace("ID=7", "ID=7\nCOMMENT=LM=9, torn")),
+        ("l.tps", TPS.replace("a.png", "C:\\Users\\me\\A.PNG").replace("sub/", "/gone/sub/")),
+        ("l.csv", WIDE),
+        ("l.csv", "\ufeffWings 2024\n,,\n" + WIDE.replace("x", "X").replace("\n", "\r\n") + ",,,,\r\n"),
+        ("l.csv", WIDE.replace(",", ";").replace("30.5", "30,5")),
+        ("l.csv", "id,sex,x10,y10,x1,x2,y1,y2\na,f,50,60,10,30.5,20,40\nb,m,51,61,11,NA,21,NA\n"),
+        ("l.csv", "file,tip_x,tip_y,mid_x,mid_y,end_x,end_y\na.png,10,20,30.5,40,50,60\nb.png,11,21,-1,-1,51,61\n"),
+        ("l.csv", LONG),
+        ("l.tsv", LONG.replace(",", "\t")),
+        ("l.xml", XML),
+        ("l.json", "\ufeff" + json.dumps(COCO)),
+    ],
+)
+def test_files_as_people_save_them(folder, name, text):
+    data = read(folder, name, text)
+    np.testing.assert_array_equal(data.points, EXPECTED)
+    assert [image.name for image in data.images] == ["a.png", "b.png"]
+
+
+def test_tps_keeps_ids_and_scales_and_adds_curves_on_request(folder):
+    with pytest.warns(UserWarning, match="--curves"):
+        data = read(folder, "l.tps", TPS.replace("IMAGE", CURVES))
+    np.testing.assert_array_equal(data.scales, [0.5, NAN])
+    assert data.ids == ["7", "8"]
+    assert ftalign.read_dataset(folder / "l.tps", curves=True).points[0, 3:].tolist() == [[1, 78], [3, 76]]
+
+
+def test_y_up_groups_and_layouts(folder):
+    text = "image,Sex,b_x,b_y,a_x,a_y\na.png,f,1,2,3,4\nb.png,m,5,6,7,8\n"
+    data = read(folder, "l.csv", text, y_up=True, group="sex", layout=ftalign.Layout("ab"))
+    assert (data.points[0].tolist(), data.groups) == ([[3, 76], [1, 78]], ["f", "m"])
+    assert read(folder, "l.csv", text, group=r"\.(p)").groups == ["p", "p"]
+    with pytest.raises(ValueError, match=r"no column \(there are: sex\)"):
+        read(folder, "l.csv", text, group="species")
+
+
+def test_every_problem_is_listed_with_its_line(folder):
+    text = TPS + "LM=2\n1 1\n2 2\nIMAGE=a.png\n" + TPS.replace("a.png", "gone.png").replace("51 19", "51 900")
+    with pytest.raises(ValueError, match="line 18") as caught:
+        read(folder, "l.tps", text)
+    for cause in ("line 14: has 2 points", "line 18: the picture 'gone.png'", "line 25: 1 of its points lie far"):
+        assert f"l.tps, {cause}" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("l.tps", TPS.replace("50 20\n", ""), "line 1: 'LM=3' is not followed by that many"),
+        ("l.tps", TPS.replace("50 20\n", "50 20\n1 1\n"), "line 5: expected KEY=value"),
+        ("l.tps", TPS.replace("LM=", "LM3="), "3D"),
+        ("l.csv", WIDE.replace("30.5", "30,5"), "line 2: has more cells"),
+        ("l.csv", WIDE.replace("51", "5l"), "line 3: expected a number"),
+        ("l.csv", WIDE.replace("y3", "z3"), "'3' needs exactly one x column and one y"),
+        ("l.csv", WIDE.split("\n", 1)[1], "a header"),
+        ("l.csv", LONG + "a.png,1,5,5\n", "line 7: a second point '1'"),
+        ("l.xml", XML[:-20], "line 6: not well-formed"),
+        ("l.xml", '<!DOCTYPE d [<!ENTITY e "a.png">]><dataset><image file="&e;"/></dataset>', "entit"),
+        ("l.json", json.dumps(COCO).replace("10, 20, 2, ", ""), "annotation 1: has 6 numbers"),
+        ("l.json", "[]", "COCO"),
+        ("l.txt", WIDE, "must end in"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(folder, name, text, cause):
+    with pytest.raises(ValueError, match=f"{name}.*{cause}"):
+        read(folder, name, text)
+
+
+def test_a_name_that_two_pictures_have_is_not_guessed(folder):
+    (folder / "other").mkdir()
+    Image.new("L", (9, 9)).save(folder / "other" / "b.png")
+    with pytest.raises(ValueError, match=r"'b\.png' could be"):
+        read(folder, "l.csv", LONG)
+    assert len(read(folder, "l.tps", TPS.replace("sub/", "D:\\old\\sub\\"))) == 2
+
+
+@pytest.mark.parametrize("name", WRITABLE)
+@settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(seed=st.integers(0, 999), identity=st.sampled_from(["7", "=1+1", 'a,"b" <&>', "'-x", "größe"]))
+def test_every_format_reads_back_what_it_wrote(folder, name, seed, identity):
+    points = np.random.default_rng(seed).uniform(0, 80, (3, 13, 2)).round(3)
+    points[1, [0, 12]] = NAN
+    images, kind = [str(folder / image) for image in ("a.png", "a.png", "sub/b.png")], FORMATS[name]
+    labels = Labels([Specimen("", images[n], points[n], f"{identity}{n}", 0.0125) for n in range(3)])
+    target = folder / "out" / f"labels{kind.suffix}"
+    for path, content in render_labels(labels, target, kind).items():
+        write_whole(path, content)
+    again = read_labels(target, folder if name == "pts" else None)
+    to_pixels(again)
+    again.raise_problems()
+    np.testing.assert_allclose([specimen.points for specimen in again.specimens], points, atol=1e-5)
+    assert [str(Path(specimen.image).resolve()) for specimen in again.specimens] == images
+    if "IDs" in kind.holds:
+        assert [(own.id, own.scale) for own in again.specimens] == [(f"{identity}{n}", 0.0125) for n in range(3)]
+    if kind.suffix == ".csv":
+        assert ",=" not in target.read_text()
+
+
+def test_convert_says_what_is_lost_and_writes_what_dlib_can_read(run, folder):
+    (folder / "l.tps").write_text(TPS.replace("ID=7", "ID=7\nCOMMENT=torn"))
+    assert "lacks: IDs, scales, the column 'comment'" in run("convert", "l.tps", "-o", "shapes", "--format", "pts").err
+    assert Path("shapes/a.pts").read_text().splitlines()[3] == "11 21"
+    assert run("convert", "l.tps", "l.xml").status == 0
+    assert [part.get("x") for part in ElementTree.parse("l.xml").iter("part")] == ["10", "30", "50", "11", "51"]
+    assert run("convert", "l.tps", "-o", "up.csv", "--y-up") == (0, "", "")
+    assert Path("up.csv").read_text().splitlines()[1] == "a.png,7,0.5,torn,10,60,30.5,40,50,20"
+    assert "--overwrite" in run("convert", "l.tps", "-o", "up.csv").err
+    assert "is an input" in run("convert", "l.tps", "-o", "l.tps", "--overwrite").err

@@ -1,0 +1,117 @@
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import pytest
+from helpers import gap
+
+import ftalign
+from benchmarks import tracking
+from ftalign.io.images import read_grey
+from ftalign.io.video import Video, VideoWriter
+
+
+@pytest.fixture(scope="module")
+def scene(portrait):
+    """The portrait in the middle of a 640 x 480 frame, and a function that moves it."""
+    grey = cv2.resize(read_grey(portrait).numpy(), None, fx=0.7, fy=0.7, interpolation=cv2.INTER_AREA)
+    return lambda x=0, y=0: cv2.warpAffine(grey, np.array([[1.0, 0, 140 + x], [0, 1, 40 + y]]), (640, 480))
+
+
+def ids(tracker, frames):
+    return [tracker(frame).track_id.tolist() for frame in frames]
+
+
+def test_a_moving_face_keeps_its_id_and_does_not_lag(aligner, scene):
+    tracker, truth = ftalign.Tracker(aligner), aligner(scene()).numpy().points[0]
+    tracked, alone = [], []
+    for frame, points in tracking.moving_frames(scene(), truth, 50, np.random.default_rng(0)):
+        faces = tracker(frame)
+        assert faces.track_id.tolist() == [0]
+        tracked.append(gap(faces.points[0], points))
+        alone.append(gap(aligner(frame, min_size=80).points[0], points))
+    assert np.mean(tracked) < np.mean(alone) + 0.2
+
+
+def test_a_still_face_is_steadied(aligner, scene):
+    frames = list(tracking.still_frames(scene(), 25, np.random.default_rng(0)))
+    steady, raw = (
+        tracking.jitter([tracker(frame).numpy().points[0] for frame in frames])
+        for tracker in (ftalign.Tracker(aligner), ftalign.Tracker(aligner, smoothing=0))
+    )
+    assert steady < raw / 2
+
+
+def test_a_jump_a_cut_and_a_blank_frame(aligner, scene, astronaut):
+    other = cv2.warpAffine(read_grey(astronaut).numpy(), np.array([[1.4, 0, 8], [0, 1.4, 45]]), (640, 480))
+    tracker = ftalign.Tracker(aligner, min_size=80)
+    assert ids(tracker, [scene(), scene(), other, other, other * 0, scene()]) == [[0], [0], [1], [1], [], [2]]
+    jumped = tracker(scene(170, 60))
+    assert gap(jumped.points, aligner(scene(170, 60)).points) < 1
+    assert ids(tracker, [scene()[:400]]) == [[jumped.track_id.item() + 1]]
+
+
+def test_faces_come_and_go_without_disturbing_each_other(aligner, scene):
+    still = scene(-170)
+    frames = [np.hstack([still[:, :300], scene(x)[:, 300:]]) for x in [*range(420, 150, -12), *range(150, 440, 12)]]
+    seen = ids(ftalign.Tracker(aligner, detect_every=5, min_size=80), frames)
+    assert (seen[0], seen[len(seen) // 2], seen[-1]) == ([0], [0, 1], [0])
+    assert {tuple(frame) for frame in seen} == {(0,), (0, 1)}
+
+
+def write_video(path, frames, rotation=0, **options):
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream("libx264", 25, options={"g": "5", "preset": "ultrafast"})
+        stream.cctx.height, stream.cctx.width = np.rot90(frames[0], -rotation // 90).shape
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for frame in frames:
+            stored = np.ascontiguousarray(np.rot90(frame, -rotation // 90))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(stored, format="gray")))
+        container.mux(stream.encode())
+
+
+@pytest.mark.parametrize("rotation", [0, -90])
+def test_the_command_writes_upright_records_and_a_video(run, aligner, scene, rotation):
+    write_video("clip.mp4", [scene(x) for x in range(6)], rotation)
+    outcome = run("track", "clip.mp4", "--draw", "drawn.mp4")
+    assert (outcome.status, outcome.err) == (0, "")
+    assert [(r["frame"], r["time"], r["width"]) for r in outcome.records] == [(n, n * 4 / 100, 640) for n in range(6)]
+    assert gap([outcome.records[0]["faces"][0]["points"]], aligner(scene()).points) < 1
+    assert [(round(frame.time, 2), frame.pixels().shape) for frame in Video(Path("drawn.mp4"))][-1] == (0.2, (480, 640))
+    # OpenCV, an independent reader, agrees on which way is up.
+    capture = cv2.VideoCapture("clip.mp4")
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+    assert np.abs(capture.read()[1][..., 0] - scene().astype(float)).mean() < 4
+
+
+@pytest.mark.parametrize(("name", "options"), [("clip.mp4", {"movflags": "faststart"}), ("clip.mkv", {})])
+def test_a_cut_off_video_gives_its_frames_and_fails(run, scene, name, options):
+    write_video(name, [scene(x)[::2, ::2] for x in range(50)], **options)
+    Path(name).write_bytes(Path(name).read_bytes()[: Path(name).stat().st_size // 2])
+    outcome = run("track", name)
+    assert (outcome.status, "damaged or cut off" in outcome.err) == (1, True)
+    assert 15 < len(outcome.records) < 35
+
+
+def test_what_is_no_video_is_named(run):
+    Path("notes.mp4").write_text("not a video")
+    assert "notes.mp4: not a video" in run("track", "notes.mp4").err
+    assert "No such file" in run("track", "gone.mp4").err
+
+
+@pytest.mark.parametrize("name", ["odd.mp4", "odd.avi", "odd.webm"])
+def test_videos_of_odd_sizes_are_written(tmp_path, name):
+    writer = VideoWriter(tmp_path / name, Fraction(30000, 1001))
+    for number in range(3):
+        writer.write(np.full((33, 51, 3), 100, np.uint8), number * 1001 / 30000)
+    writer.close()
+    assert [round(frame.pixels().mean(), -1) for frame in Video(tmp_path / name)] == [100] * 3
+
+
+def test_the_research_clips(run, research_data):
+    speech = run("track", str(research_data / "video" / "speech.mp4"))
+    assert (speech.status, len(speech.records)) == (0, 55)  # Its header counts 158.
+    assert all(0 in [face["track_id"] for face in record["faces"]] for record in speech.records)
