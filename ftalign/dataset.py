@@ -88,7 +88,7 @@ class Dataset:
         """The same objects with other (N, K, 2) points."""
         changed = copy(self)
         changed.points, changed.layout = points, layout
-        vars(changed).pop("completed", None)
+        vars(changed).pop("_estimates", None)
         return changed
 
     def without_boxes(self) -> Self:
@@ -101,9 +101,13 @@ class Dataset:
         """(N, K): which points are not missing."""
         return ~self.points[..., 0].isnan()
 
-    @cached_property
+    @property
     def completed(self) -> Tensor:
         """(N, K, 2) with missing points estimated. They place an object's frame, and are never fitted or scored."""
+        return self._estimates if self.points.isnan().any() else self.points
+
+    @cached_property
+    def _estimates(self) -> Tensor:
         return complete_shapes(self.points)
 
     @cached_property

@@ -33,7 +33,7 @@ def draw(image: Picture, faces: Faces, bgr: bool = False) -> Image.Image:
             contours = [fixed[list(contour)] for contour in faces.layout.contours]
             cv2.polylines(canvas, contours, False, LINE, thickness, cv2.LINE_AA, SHIFT)
         colours = np.array(UNSURE) + np.outer(confidence, np.subtract(SURE, UNSURE))
-        radius = round(max(1, size / 100) * 2**SHIFT)
+        radius = round(max(1, size / (100 if len(points) > 30 else 55)) * 2**SHIFT)
         for point, colour in zip(fixed.tolist(), colours.tolist(), strict=True):
             cv2.circle(canvas, point, radius, colour, cv2.FILLED, cv2.LINE_AA, SHIFT)
     for box, track in zip(faces.boxes, () if faces.track_id is None else faces.track_id, strict=False):

@@ -55,8 +55,10 @@ def nearest_results(aligner: Aligner, data: Dataset) -> tuple[Tensor, int]:
 def _in_the_models_layout(aligner: Aligner, data: Dataset) -> Dataset:
     """Points are matched by name where the data has all of the model's names, and else by their order."""
     layout = aligner.layout
-    if set(layout.names) <= set(data.layout.names):
+    # Some files count their points from 0 and others from 1, so a few numbers name nothing for sure.
+    numbered = all(name.isdecimal() for name in layout.names)
+    if set(layout.names) <= set(data.layout.names) and not (numbered and len(layout) < len(data.layout)):
         data = data.select_points([data.layout.names.index(name) for name in layout.names])
     if len(data.layout) != len(layout):
-        raise ValueError(f"the model places {len(layout)} points, but the data has {len(data.layout)}")
+        raise ValueError(f"the model places {len(layout)} points, but the data has {len(data.layout)}; see --points")
     return data.with_points(data.points, layout)

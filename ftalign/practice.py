@@ -29,11 +29,11 @@ def leaves(count: int, random: np.random.Generator) -> Iterator[tuple[np.ndarray
         turn = cv2.getRotationMatrix2D((0, 0), random.normal(0, 8), random.uniform(105, 130))[:, :2]
         points = shape @ turn.T + random.normal((WIDTH / 2, HEIGHT / 2 + 10), 8)
         picture = np.full((HEIGHT, WIDTH, 3), random.uniform(200, 240) * np.array([1, 0.98, 0.92]), np.uint8)
-        green, fixed = random.uniform((50, 110, 30), (110, 160, 70)), np.rint(points * 16).astype(np.int32)
-        cv2.fillPoly(picture, [fixed], green.tolist(), cv2.LINE_AA, 4)
+        colour, fixed = random.uniform((120, 75, 30), (165, 110, 60)), np.rint(points * 16).astype(np.int32)
+        cv2.fillPoly(picture, [fixed], colour.tolist(), cv2.LINE_AA, 4)
         stalk = np.rint((points[0] + np.array([random.normal(0, 0.1), 0.35]) @ turn.T) * 16).astype(np.int32)
         veins = [np.stack([fixed[0], end]) for end in (*fixed[1::2], stalk)]
-        cv2.polylines(picture, veins, False, (green * 0.55).tolist(), 2, cv2.LINE_AA, 4)
+        cv2.polylines(picture, veins, False, (colour * 0.55).tolist(), 2, cv2.LINE_AA, 4)
         mottle = cv2.resize(random.normal(0, 7, (16, 20)), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
         yield (picture + (mottle + random.normal(0, 3, mottle.shape))[..., None]).clip(0, 255).astype(np.uint8), points
 

@@ -138,6 +138,13 @@ def test_a_name_that_two_pictures_have_is_not_guessed(folder):
     assert len(read(folder, "l.tps", TPS.replace("sub/", "D:\\old\\sub\\"))) == 2
 
 
+@pytest.mark.parametrize(("left", "right"), [("sub", "other"), ("C:/sub", "C:/other")])
+def test_a_missing_picture_is_not_replaced_by_its_namesake(folder, left, right):
+    (folder / "other").mkdir()
+    with pytest.raises(ValueError, match=r"line 3: .*other/b\.png"):
+        read(folder, "l.csv", WIDE.replace("sub/b.png", f"{right}/b.png").replace("a.png", f"{left}/b.png"))
+
+
 @pytest.mark.parametrize("name", WRITABLE)
 @settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(seed=st.integers(0, 999), identity=st.sampled_from(["7", "=1+1", 'a,"b" <&>', "'-x", "größe"]))

@@ -14,7 +14,7 @@ import typer
 
 import ftalign
 from ftalign.cli import options
-from ftalign.cli.outputs import check_outputs, complain, is_stream, save_labels, writing
+from ftalign.cli.outputs import check_outputs, check_writable, complain, is_stream, save_labels, writing
 from ftalign.cli.shards import Shard, under_torchrun
 from ftalign.cli.sources import drawing_paths, gather_sources
 
@@ -53,6 +53,10 @@ def align(
     pictures, output = sources.pictures[share.number :: share.total], output and share.output(output)
     reads: list[str | Path] = [*sources.pictures, *sources.files, model]
     outputs = [*filter(None, [output]), *{drawings[name] for name in pictures if name in drawings}]
+    if whole_format and output:
+        # It is written at the end, and must not fail then.
+        outputs += output.rglob(f"*{whole_format.suffix}") if whole_format.single else ()
+        check_writable([] if whole_format.single or is_stream(output) else [output])
     check_outputs(outputs, reads, overwrite or resume)
     aligner, search = ftalign.load(model, device), options.search_options(min_size, min_score, rotations)
     if boxes is None and aligner.model.detector is None:
@@ -66,7 +70,14 @@ def align(
             files = {"model": _digest(model_path(model)), "boxes": boxes and _digest(boxes)}
             # Relative names mean other pictures in another folder.
             folder = None if all(map(os.path.isabs, sources.pictures)) else str(Path.cwd())
-            settings = {**files, **search, "y_up": y_up, "shard": list(share), "label inputs": bool(sources.listed)}
+            settings = {
+                **files,
+                **search,
+                "csv": as_csv,
+                "y_up": y_up,
+                "shard": list(share),
+                "label inputs": bool(sources.listed),
+            }
             file, done = _open(stack, output, settings | {"working folder": folder}, resume)
             pictures, fresh = list(_not_done(pictures, done)), is_stream(output) or not file.tell()
             writer = JsonLinesWriter(file, sources.listed)
@@ -100,7 +111,11 @@ def _output_format(output: Path | None, name: str | None, resume: bool) -> "tupl
 
     if output is None and (resume or under_torchrun() or name not in (None, "jsonl", "csv")):
         raise ValueError("--resume, torchrun and label formats need an output, named with -o")
-    kind = format_of(output or Path()) if name is None else FORMATS.get(name) or target_format(output or Path(), name)
+    kind = (
+        format_of(output or Path(), reading=False)
+        if name is None
+        else FORMATS.get(name) or target_format(output or Path(), name)
+    )
     if kind in (None, FORMATS["jsonl"], FORMATS["csv"]):
         return None, kind is FORMATS["csv"]
     if resume:

@@ -64,7 +64,8 @@ def writing(output: Path | None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if output is None or isinstance(error, BrokenPipeError):
+        output = None if isinstance(error, BrokenPipeError) and not is_stream(output) else output
+        if output is None:
             # Python would try the dead output again as it exits, and print a traceback.
             sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
         name = error.filename if error.filename and not str(error.filename).endswith(".partial") else output

@@ -54,15 +54,15 @@ def thumbnail(picture: Picture, caption: str, labelled: np.ndarray, fitted: np.n
         view = whole.transform(size, Image.Transform.EXTENT, (left, top, right, bottom))
     else:
         view = whole.crop((left, top, right, bottom)).resize(size, Image.Resampling.BICUBIC)
-    pen, radius = ImageDraw.Draw(view), 3 if len(labelled) < 30 else 1.5
+    pen, radius = ImageDraw.Draw(view), 2.6 if len(labelled) < 30 else 1.3
     places = [
         ((points - (left, top) + 0.5) * zoom - 0.5).tolist() for points in np.split(both, len(both) // len(labelled))
     ]
     for pair in zip(*places, strict=True):
         if not np.isnan(pair).any():
             pen.line([tuple(place) for place in pair], "white")
-            for (x, y), colour in zip(pair, (LABELLED, FITTED), strict=False):
-                pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
+            for (x, y), colour, reach in zip(pair, (LABELLED, FITTED), (1.5 * radius, radius), strict=False):
+                pen.ellipse((x - reach, y - reach, x + reach, y + reach), colour)
     view.save(content := BytesIO(), "JPEG", quality=88, subsampling=0)
     style = f"display:inline-block;vertical-align:top;margin:4px;max-width:{THUMBNAIL}px;overflow-wrap:anywhere"
     return (

@@ -5,7 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -33,6 +33,8 @@ def sole_writer(output: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        with suppress(OSError):  # Windows removes it on release.
+            Path(lock.lock_file).unlink()
         lock.release()
 
 
@@ -47,13 +49,14 @@ def resume(output: Path, settings: dict[str, Any]) -> tuple[TextIO, Counter[str]
     """The file to append to, and how often each picture's absolute path is in it.
 
     Records of failures and whatever may be half written are dropped, so that those pictures are done again.
+    `settings["csv"]` says which kind of file it is.
     """
     if not output.is_file() or not output.stat().st_size:
         return start_afresh(output, settings), Counter()
     _check_settings(output, settings)
     done: Counter[str] = Counter()
     with output.open(**TEXT) as old, replacing(output) as partial, partial.open("w", **TEXT) as new:
-        for image, text in _csv_records(old) if output.suffix.lower() == ".csv" else _json_records(old, output):
+        for image, text in _csv_records(old) if settings["csv"] else _json_records(old, output):
             if image is not None:
                 done[os.path.abspath(image)] += 1  # noqa: PTH100
             new.write(text)

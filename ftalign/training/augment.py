@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
@@ -46,7 +47,10 @@ def render(
     strain = torch.eye(2, device=device) + random.normal(count, 2, 2).clamp(-2, 2) * settings.stretch
     to_frame = strain / widths[:, None, None]
     transforms = torch.cat([poses[..., :2] @ to_frame, poses[..., 2:]], 2)
-    pixels = warp(pyramid, torch.arange(count, device=device), transforms, size, size).contiguous()
+    rows, index = rows_per_chunk(device, size * size // 4), torch.arange(count, device=device)
+    pixels = map_chunks(
+        lambda own, frames: warp(pyramid, own, frames, size, size).contiguous(), rows, index, transforms
+    )
     ticks = torch.arange((1 - size) / 2, size / 2, device=device) / widths[:, None]
     pixels = relight(_cover(pixels, ticks, settings, random), settings, random)
     return pixels, shapes @ torch.linalg.inv(to_frame).mT + (size - 1) / 2, similarity.from_grid(transforms, size, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
+from math import ceil
 from typing import NamedTuple
 
 import torch
@@ -153,8 +154,7 @@ def own_copies(data: Dataset, copies: int, device: torch.device) -> Iterator[tup
     The numbers are the same however many processes there are. Each shard's alternate between even and odd.
     """
     runs = shard_rows(data)
-    if len(runs) * copies < ranks.count():
-        raise ValueError(f"{len(data)} objects are too few to share among {ranks.count()} processes")
+    copies = max(copies, ceil(ranks.count() / len(runs)))  # No process may be idle.
     for run, numbers in groupby(range(len(runs) * copies)[ranks.share(len(runs) * copies)], lambda n: n // copies):
         pyramid = read_shard(data, runs[run], device)
         yield from ((pyramid, runs[run], number) for number in numbers)

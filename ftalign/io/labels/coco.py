@@ -1,6 +1,6 @@
 """COCO keypoints. An annotation lists x, y and a visibility for each of its category's keypoints; 0 is missing.
 
-`specimen_id` and `scale` are additions that other readers pass over.
+`specimen_id` and `units_per_pixel` are additions that other readers pass over.
 """
 
 import json
@@ -32,15 +32,13 @@ def read(path: Path) -> Labels:
     for number, annotation in enumerate(annotations, 1):
         origin = f"{path}, annotation {number}"
         try:
-            if annotation.get("iscrowd") or not any((annotation.get("keypoints") or [])[2::3]):
+            if float(annotation.get("iscrowd") or 0) or not any(map(float, (annotation.get("keypoints") or [])[2::3])):
                 skipped += 1
                 continue
             specimen = Specimen(origin, images[str(annotation["image_id"])], _points(annotation, categories, labels))
             if annotation.get("specimen_id") is not None:
                 specimen.id = str(annotation["specimen_id"])
-            specimen.scale = parse_scale(
-                str(annotation.get("scale", "")) if _is_number(annotation.get("scale")) else ""
-            )
+            specimen.scale = parse_scale(str(annotation.get("units_per_pixel")))
             if any(annotation.get("bbox") or []):
                 x, y, width, height = map(float, annotation["bbox"])
                 specimen.box = [x, y, x + width, y + height]
@@ -50,10 +48,6 @@ def read(path: Path) -> Labels:
     if skipped:
         labels.notes.append(f"{path}: {skipped} annotations that are crowds or have no keypoints are left out")
     return labels
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float)
 
 
 def _points(annotation: dict[str, Any], categories: dict[str, Any], labels: Labels) -> np.ndarray:
@@ -80,7 +74,7 @@ def write(labels: Labels) -> str:
     for number, specimen in enumerate(labels.specimens, 1):
         x1, y1, x2, y2 = specimen.box_or_bounds()
         points = specimen.points.round(4).tolist()
-        extras = {"specimen_id": specimen.id, "scale": specimen.scale}
+        extras = {"specimen_id": specimen.id, "units_per_pixel": specimen.scale}
         annotations.append(
             {
                 "id": number,

@@ -34,8 +34,8 @@ FORMATS = {
 EITHER_WAY = (".csv", ".tps")
 
 
-def format_of(path: Path) -> Format | None:
-    suffix = ".csv" if path.suffix.lower() == ".tsv" else path.suffix.lower()
+def format_of(path: Path, reading: bool = True) -> Format | None:
+    suffix = ".csv" if reading and path.suffix.lower() == ".tsv" else path.suffix.lower()
     return next((kind for kind in FORMATS.values() if kind.suffix == suffix), None)
 
 

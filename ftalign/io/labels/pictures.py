@@ -24,6 +24,7 @@ class PictureFinder:
         if pictures is not None and not pictures.is_dir():
             raise ValueError(f"{pictures}: not a folder of pictures")
         self.folder, self.pictures = folder, pictures
+        self._guessed: dict[Path, PurePosixPath] = {}
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -41,13 +42,21 @@ class PictureFinder:
         written = PurePosixPath(name.replace("\\", "/"))
         for path in (Path(self.pictures or label.parent, spelling) for spelling in (name, written)):
             if os.path.isfile(path) and not (self.pictures and written.is_absolute()):  # noqa: PTH113
+                self._guessed.setdefault(path, written)
                 return path
         if not self.pictures and len(written.parts) > 1 and os.path.isfile(written):  # noqa: PTH113
             return Path(written)  # Relative to the working folder, as `align` writes names.
         candidates = self._by_name.get(_folded(written.name), [])
         if not candidates and not self.pictures and os.path.isfile(written):  # noqa: PTH113
             return Path(written)
-        return _best(name, candidates, written.parent.parts, written.name)
+        # A picture that is gone from its folder must not be replaced by another folder's of the same name.
+        if len(written.parts) > 1 and not self.pictures and os.path.isdir(folder := label.parent / written.parent):  # noqa: PTH112
+            candidates = [file for file in candidates if file.parent.samefile(folder)]
+        found = _best(name, candidates, written.parent.parts, written.name)
+        earlier = self._guessed.setdefault(found, written)
+        if len({_folded(path.parent.name) for path in (earlier, written)} - {""}) > 1:
+            raise ValueError(f"the pictures {str(earlier)!r} and {name!r} cannot both be {found}")
+        return found
 
     def beside(self, label: Path) -> Path:
         """The picture with the name of a one-specimen file, which for a second object ends in _2 and so on."""

@@ -15,7 +15,7 @@ WRITABLE = [name for name, kind in FORMATS.items() if kind.write]
 
 
 def target_format(path: Path, name: str | None) -> Format:
-    kind = FORMATS.get(name.lower()) if name else format_of(path)
+    kind = FORMATS.get(name.lower()) if name else format_of(path, reading=False)
     if kind is None or kind.write is None:
         raise ValueError(f"{path}: name the format with --format ({', '.join(WRITABLE)}), or by the file's ending")
     return kind
