@@ -1,5 +1,6 @@
 """Loading a model and running it."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -85,6 +86,13 @@ class Aligner:
 
     def __repr__(self) -> str:
         return f"Aligner({self.model.method}, {len(self.layout)} points, on {self.device})"
+
+    def __getstate__(self) -> bytes:
+        # By value: multiprocessing would pass each of some 250 tensors as an open file of shared memory.
+        return pickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     def _repr_html_(self) -> str:
         from ftalign.display.notebook import aligner_html

@@ -57,7 +57,7 @@ def clean(aligner, portrait):
 def research_data():
     if not os.environ.get("FTALIGN_DATA"):
         pytest.skip("FTALIGN_DATA is not set")
-    return Path(os.environ["FTALIGN_DATA"])
+    return Path(os.environ["FTALIGN_DATA"]).resolve()
 
 
 class Outcome(NamedTuple):

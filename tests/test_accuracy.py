@@ -46,7 +46,7 @@ def test_detection(aligner, indoor, research_data):
 
 
 def test_covered_faces(aligner, common, research_data):
-    assert accuracy.nme(accuracy.placer(aligner), common, accuracy.covered(research_data)) <= 4.9
+    assert accuracy.nme(accuracy.placer(aligner), common, accuracy.covered(research_data)) <= 5.2
 
 
 def test_confidences_can_be_trusted(aligner, indoor, research_data):

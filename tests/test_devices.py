@@ -52,8 +52,11 @@ def model(request):
 
 
 def test_landmarks_stay_on_the_card_and_never_wait_for_it(model, fake_card):
-    model.second_look = None  # It reads back which faces are in doubt.
-    points, quality, confidence, _ = on_fake_card(model)(fake_pyramid(), *fake_boxes(5))
+    model, inputs = on_fake_card(model), (fake_pyramid(), *fake_boxes(5))
+    verdict = model.first_look(*inputs, near=False)
+    if model.second_look is not None:  # Its one wait is for which faces are in doubt.
+        verdict = model.second_look.revise(*inputs, verdict, model.layout)
+    points, quality, confidence, _ = model.conclude(verdict)
     assert {points.device, quality.device, confidence.device} == {CUDA}
     assert points.shape == (5, 68, 2)
 

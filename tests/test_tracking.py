@@ -115,3 +115,9 @@ def test_the_research_clips(run, research_data):
     speech = run("track", str(research_data / "video" / "speech.mp4"))
     assert (speech.status, len(speech.records)) == (0, 55)  # Its header counts 158.
     assert all(0 in [face["track_id"] for face in record["faces"]] for record in speech.records)
+    stage = [
+        [face["track_id"] for face in r["faces"]]
+        for r in run("track", str(research_data / "video" / "stage.mp4")).records
+    ]
+    (singer,) = stage[82]  # One shot of him lasts from this frame to frame 210.
+    assert [singer in frame for frame in (stage[0], *stage[82:211], stage[211])] == [False, *[True] * 129, False]

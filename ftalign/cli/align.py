@@ -16,7 +16,7 @@ import ftalign
 from ftalign.cli import options
 from ftalign.cli.outputs import check_outputs, check_writable, complain, is_stream, save_labels, writing
 from ftalign.cli.shards import Shard, under_torchrun
-from ftalign.cli.sources import drawing_paths, gather_sources
+from ftalign.cli.sources import Sources, drawing_paths, gather_sources
 
 if TYPE_CHECKING:
     from ftalign.io.labels.formats import Format
@@ -43,7 +43,7 @@ def align(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Find faces and landmarks. Exits 1 if any picture failed, after doing all the others."""
-    from ftalign.aligner import model_path
+    from ftalign.io import job_output
     from ftalign.io.records import CsvWriter, JsonLinesWriter, LabelsWriter
     from ftalign.runtime import progress_bar
 
@@ -65,24 +65,17 @@ def align(
 
     failed = empty = 0
     with writing(output), ExitStack() as stack:
+        if output is not None and not is_stream(output):
+            stack.enter_context(job_output.sole_writer(output))
         writer: CsvWriter | JsonLinesWriter | LabelsWriter = LabelsWriter(sources.listed, aligner.layout)
         if whole_format is None:
-            files = {"model": _digest(model_path(model)), "boxes": boxes and _digest(boxes)}
-            # Relative names mean other pictures in another folder.
-            folder = None if all(map(os.path.isabs, sources.pictures)) else str(Path.cwd())
-            settings = {
-                **files,
-                **search,
-                "csv": as_csv,
-                "y_up": y_up,
-                "shard": list(share),
-                "label inputs": bool(sources.listed),
-            }
-            file, done = _open(stack, output, settings | {"working folder": folder}, resume)
-            pictures, fresh = list(_not_done(pictures, done)), is_stream(output) or not file.tell()
-            writer = JsonLinesWriter(file, sources.listed)
+            settings = _identity(sources, model, boxes) | search | {"csv": as_csv, "y_up": y_up, "shard": list(share)}
+            file, done = _open(stack, output, settings, resume)
+            pictures, writer = list(_not_done(pictures, done)), JsonLinesWriter(file, sources.listed)
             if as_csv:
-                writer = CsvWriter(file, sources.listed, aligner.layout, bool(y_up), fresh)
+                writer = CsvWriter(
+                    file, sources.listed, aligner.layout, bool(y_up), is_stream(output) or not file.tell()
+                )
         results = aligner.stream(sources.with_boxes(pictures), batch_size, **search)
         progress = stack.enter_context(
             progress_bar(share.number > 0 and under_torchrun(), total=len(pictures), unit="picture")
@@ -95,8 +88,10 @@ def align(
                 complain(problem)
             failed, empty = failed + bool(problem), empty + (not error and not len(faces))
             progress.update()
-    if isinstance(writer, LabelsWriter) and whole_format and output:
-        save_labels(writer.labels, output, whole_format, y_up, reads, overwrite, ("scores", "quality", "confidence"))
+        if isinstance(writer, LabelsWriter) and whole_format and output:
+            save_labels(
+                writer.labels, output, whole_format, y_up, reads, overwrite, ("scores", "quality", "confidence")
+            )
     if empty and (whole_format or as_csv):
         complain(f"nothing was found in {empty} of {len(pictures)} pictures, so they are not in the output")
     if failed:
@@ -128,11 +123,23 @@ def _open(stack: ExitStack, output: Path | None, settings: dict[str, Any], resum
 
     if output is None or is_stream(output):
         return sys.stdout if output is None else stack.enter_context(output.open("w", **job_output.TEXT)), Counter()
-    stack.enter_context(job_output.sole_writer(output))
     file, done = (
         job_output.resume(output, settings) if resume else (job_output.start_afresh(output, settings), Counter())
     )
     return stack.enter_context(file), done
+
+
+def _identity(sources: Sources, model: str, boxes: Path | None) -> dict[str, Any]:
+    """What a resumed job must share with the one before, beside its options."""
+    from ftalign.aligner import model_path
+
+    return {
+        "model": _digest(model_path(model)),
+        "boxes": boxes and _digest(boxes),
+        "label inputs": bool(sources.listed),
+        # Relative names mean other pictures in another folder.
+        "working folder": None if all(map(os.path.isabs, sources.pictures)) else str(Path.cwd()),
+    }
 
 
 def _digest(path: Path) -> str:

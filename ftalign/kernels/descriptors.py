@@ -30,11 +30,11 @@ def point_descriptors(maps: Tensor, points: Tensor, grid: int, floor: float) -> 
     corners = (points + (size - grid) / 2).clamp_(0, size - grid - 1e-3)
     column, row = corners.int().unbind(2)
     across, down = corners.frac_().view(-1, 2, 1, 1).unbind(1)
-    steps = torch.arange(max(count, grid + 1), dtype=torch.int32, device=maps.device) * size
-    starts = (row + steps[:count, None]).mul_(size).add_(column).view(-1, 1) + steps[: grid + 1]
+    steps = torch.arange(0, max(count, grid + 1) * size, size, dtype=torch.int32, device=maps.device)
+    starts = column.add(row + steps[:count, None], alpha=size).view(-1, 1) + steps[: grid + 1]
     # A descriptor's cells share their fractions, so whole runs of cells are copied and then blended.
     runs = maps.view(-1).unfold(0, (grid + 1) * channels, channels).index_select(0, starts.view(-1))
     runs = runs.view(-1, grid + 1, (grid + 1) * channels)
     runs = torch.lerp(runs[:, :-1], runs[:, 1:], down)
     values = torch.lerp(runs[..., :-channels], runs[..., channels:], across).view(*points.shape[:2], -1)
-    return values.mul_(torch.linalg.vector_norm(values, dim=2, keepdim=True).add_(floor).reciprocal_())
+    return values.div_(torch.linalg.vector_norm(values, dim=2, keepdim=True).add_(floor))

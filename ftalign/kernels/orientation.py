@@ -62,7 +62,7 @@ def octant_mixing(device: torch.device) -> Tensor:
 
 
 def _sum_runs(values: Tensor, length: int, dim: int) -> Tensor:
-    first, *others = values.unflatten(dim, (-1, length)).unbind(dim + 1)
+    first, *others = torch.unflatten(values, dim, (-1, length)).unbind(dim + 1)
     return reduce(Tensor.add_, others[1:], first + others[0]) if others else first
 
 

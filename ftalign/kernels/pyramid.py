@@ -48,41 +48,56 @@ class Pyramid:
 
 def build_pyramid(stacks: Sequence[Tensor], device: torch.device) -> Pyramid:
     """Pack uint8 pictures, each (H, W) or a (B, H, W) stack, and halve them all together."""
-    shapes = [tuple(stack.shape) for stack in stacks]
-    counts = [shape[0] if len(shape) == 3 else 1 for shape in shapes]
-    sizes = np.repeat([shape[-2:] for shape in shapes], counts, axis=0)
-    height, width = sizes.T
-    # Each picture's depth depends on its own size alone, so results do not depend on the batch.
-    top = np.minimum(np.log2(sizes.min(1)), np.log2(sizes.max(1)) - 4).clip(0).astype(np.int64)
-    levels = np.arange(top.max() + 1)[:, None]
-    heights, widths = np.where(levels <= top, height >> levels, 0), width >> levels
-    strides = np.where(levels == 0, widths, -(-widths // RUN) * RUN)
-    ends = (heights * strides).cumsum().reshape(heights.shape)
-    offsets = ends - heights * strides
-    # Reads with zero weight may pass the last pixel by a row and a run.
-    total = int(ends[-1, -1] + strides.max() + 2 * RUN)
-    if total > MAX_BYTES:
-        raise ValueError(f"at most 1,500 megapixels can be processed together, got {ends[0, -1] / 1e6:,.0f}")
+    return PyramidPlan([tuple(stack.shape) for stack in stacks], device).build(stacks)
 
-    pixels = torch.empty(total, dtype=torch.uint8, device=device)
-    flat, starts = [stack.reshape(-1) for stack in stacks], []
-    if len(levels) > 1:
-        starts = list(_source_runs(offsets[:-1], strides[:-1], heights[1:], strides[1:] // RUN, device))
-    # A CPU halves a few pictures as soon as it has copied them, while they are still in its cache.
-    stack_ends = np.concatenate([offsets[:2, :1], ends[:2, np.cumsum(counts) - 1]], 1)
-    pieces = stack_ends[0, 1:-1] // rows_per_chunk(device, 1) // CHUNKS_A_PIECE if device.type == "cpu" else []
-    for first, last in pairwise([0, *(np.flatnonzero(np.diff(pieces, prepend=0)) + 1).tolist(), len(flat)]):
-        (begin, end), *halved = stack_ends[:, [first, last]].tolist()
-        _pack(flat[first:last], pixels[begin:end])
-        for begin, end in halved:
-            own = slice((begin - int(offsets[1, 0])) // RUN, (end - int(offsets[1, 0])) // RUN)
-            _halve(pixels, starts[0][:, own], pixels[begin:end].view(-1, RUN))
-    for level_starts, (begin, end) in zip(starts[1:], pairwise(ends[1:, -1].tolist()), strict=True):
-        _halve(pixels, level_starts, pixels[begin:end].view(-1, RUN))
 
-    table = np.stack(np.broadcast_arrays(offsets, strides, widths, heights, 1 << levels), -1)
-    table = table[np.minimum(levels.T, top[:, None]), np.arange(len(top))[:, None]].astype(np.int32)
-    return Pyramid(pixels, torch.tensor(table, device="cpu").to(device), table)
+class PyramidPlan:
+    """All that depends on the pictures' shapes alone, which a video's frames can share."""
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]], device: torch.device) -> None:
+        counts = [shape[0] if len(shape) == 3 else 1 for shape in shapes]
+        sizes = np.repeat([shape[-2:] for shape in shapes], counts, axis=0)
+        height, width = sizes.T
+        # Each picture's depth depends on its own size alone, so results do not depend on the batch.
+        top = np.minimum(np.log2(sizes.min(1)), np.log2(sizes.max(1)) - 4).clip(0).astype(np.int64)
+        levels = np.arange(top.max() + 1)[:, None]
+        heights, widths = np.where(levels <= top, height >> levels, 0), width >> levels
+        strides = np.where(levels == 0, widths, -(-widths // RUN) * RUN)
+        ends = (heights * strides).cumsum().reshape(heights.shape)
+        offsets = ends - heights * strides
+        # Reads with zero weight may pass the last pixel by a row and a run.
+        self.total = int(ends[-1, -1] + strides.max() + 2 * RUN)
+        if self.total > MAX_BYTES:
+            raise ValueError(f"at most 1,500 megapixels can be processed together, got {ends[0, -1] / 1e6:,.0f}")
+
+        table = np.stack(np.broadcast_arrays(offsets, strides, widths, heights, 1 << levels), -1)
+        self.host_table = table[np.minimum(levels.T, top[:, None]), np.arange(len(top))[:, None]].astype(np.int32)
+        self.table = torch.tensor(self.host_table, device="cpu").to(device)
+        self.starts: Sequence[Tensor] = []
+        if len(levels) > 1:
+            self.starts = _source_runs(offsets[:-1], strides[:-1], heights[1:], strides[1:] // RUN, device)
+        # (L, stacks + 1): where each stack's part of each level begins, and the last ends.
+        self.bounds = np.concatenate([offsets[:, :1], ends[:, np.cumsum(counts) - 1]], 1)
+        # A CPU halves a few pictures as soon as it has copied them, while they are still in its cache.
+        pieces = self.bounds[0, 1:-1] // (CHUNKS_A_PIECE * rows_per_chunk(device, 1))
+        self.pieces = [0, *(np.flatnonzero(np.diff(pieces, prepend=0)) + 1).tolist(), len(shapes)]
+
+    def build(self, stacks: Sequence[Tensor]) -> Pyramid:
+        pixels = torch.empty(self.total, dtype=torch.uint8, device=self.table.device)
+
+        def halve(level: int, first: int, last: int) -> None:
+            origin, begin, end = self.bounds[level, [0, first, last]].tolist()
+            starts = self.starts[level - 1][:, (begin - origin) // RUN : (end - origin) // RUN]
+            _halve(pixels, starts, pixels[begin:end].view(-1, RUN))
+
+        for first, last in pairwise(self.pieces):
+            begin, end = self.bounds[0, [first, last]].tolist()
+            _pack([stack.reshape(-1) for stack in stacks[first:last]], pixels[begin:end])
+            if self.starts:
+                halve(1, first, last)
+        for level in range(2, len(self.bounds)):
+            halve(level, 0, len(stacks))
+        return Pyramid(pixels, self.table, self.host_table)
 
 
 def _pack(flat: list[Tensor], out: Tensor) -> None:
@@ -115,7 +130,8 @@ def _halve(pixels: Tensor, starts: Tensor, out: Tensor) -> None:
     """Write the rounded 2x2 means of the (2, R) source runs into `out`, (R, RUN)."""
     runs = pixels.unfold(0, 2 * RUN, 1)
     rows = 2 * rows_per_chunk(pixels.device, RUN)
-    for chunk, target in zip(starts.split(rows, 1), out.split(rows), strict=True):
+    for first in range(0, out.shape[0], rows):
+        chunk, target = starts[:, first : first + rows].unbind(), out[first : first + rows]
         # Four pixels to an int32, which ends as two 16-bit sums, with no strided or widening pass.
         # A pair counts as left + 256 * right, so taking away 255 * right leaves their sum.
         upper, lower = (runs.index_select(0, half).view(torch.int32) for half in chunk)

@@ -19,16 +19,21 @@ def warp(pyramid: Pyramid, image_index: Tensor, transforms: Tensor, height: int,
     level = step.log2_().clamp_(0, pyramid.table.shape[1] - 1).long()
     levels = pyramid.table[image_index, level].T.contiguous()
     offset, stride, sides, reduction = levels[0], levels[1], levels[2:4, None, None], levels[4].float()
-    across, down, centre = (transforms.permute(2, 1, 0).contiguous() / reduction)[:, :, None]
-    xs, ys = (torch.arange((1 - side) / 2, side / 2, dtype=step.dtype, device=step.device) for side in (width, height))
-    rows = torch.addcmul(centre + (0.5 / reduction - 0.5), down, ys[:, None])
-    grid = torch.addcmul(rows[:, :, None], across[:, None], xs[:, None]).clamp_min_(0).clamp_max_((sides - 1).float())
-    column, row = grid.int()
-    right, lower = grid.frac_()
+    across, down, centre = (transforms.permute(2, 1, 0).contiguous() / reduction)[:, :, None].unbind()
+    ticks = {
+        n: torch.arange((1 - n) / 2, n / 2, dtype=step.dtype, device=step.device)[:, None] for n in {width, height}
+    }
+    rows = torch.addcmul(centre + (0.5 / reduction - 0.5), down, ticks[height])
+    grid = torch.addcmul(rows[:, :, None], across[:, None], ticks[width]).clamp_min_(0).clamp_max_((sides - 1).float())
+    column, row = grid.int().unbind()
+    right, lower = grid.frac_().unbind()
     upper = column.addcmul_(row, stride).add_(offset)
 
-    def along_row(index: Tensor) -> Tensor:
-        first, second = (pyramid.pixels[shift:].index_select(0, index.view(-1)).view_as(index) for shift in (0, 1))
-        return first.float().lerp_(second.float(), right)
+    index, right, following = upper.view(-1), right.view(-1), pyramid.pixels[1:]
 
-    return along_row(upper).lerp_(along_row(upper.add_(stride)), lower).permute(2, 0, 1)
+    def along_row() -> Tensor:
+        return pyramid.pixels.index_select(0, index).float().lerp_(following.index_select(0, index).float(), right)
+
+    above = along_row()
+    upper.add_(stride)
+    return above.lerp_(along_row(), lower.view(-1)).view_as(lower).permute(2, 0, 1)

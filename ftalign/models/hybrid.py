@@ -66,9 +66,9 @@ class Probe(BufferModule):
 
     def forward(self, maps: Tensor, shapes: Tensor) -> Tensor:
         """The `readable` maps of this level and (N, K, 2) shapes to (N, P, D) descriptors."""
-        points = (shapes.flatten(1) @ self.merge).view(len(maps), -1, 2)
+        points = (shapes.flatten(1) @ self.merge).view(maps.shape[0], -1, 2)
         descriptors = point_descriptors(maps, points, self.grid, DESCRIPTOR_FLOOR)
-        return descriptors.view(len(shapes), -1, descriptors.shape[2])
+        return descriptors.view(shapes.shape[0], -1, descriptors.shape[2])
 
 
 @dataclass(eq=False, repr=False)
@@ -114,7 +114,7 @@ class Regressor(BufferModule):
         return code.addmm_(features.flatten(1), self.encoder)
 
     def expand(self, code: Tensor) -> Tensor:
-        if not len(self.anchor_bias):
+        if not self.anchor_bias.numel():
             return code
         scores = torch.addmm(self.anchor_bias, code, self.anchors)
         # The floor keeps out denormal numbers, which are very slow on a CPU.

@@ -1,5 +1,6 @@
 """The base of every model."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 from torch import Tensor, nn
@@ -21,3 +22,12 @@ class BufferModule(nn.Module):
             self.register_buffer(name, value.contiguous())
         else:
             super().__setattr__(name, nn.ModuleList(value) if isinstance(value, list) else value)
+        # Otherwise each read goes through `Module.__getattr__`, which costs as much as a small kernel.
+        for held in (self._buffers, self._modules):
+            if name in held:
+                vars(self)[name] = held[name]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        vars(self).update(self._buffers)
+        return self

@@ -1,31 +1,50 @@
 """Telling a cut from movement, by how thumbnails of the frame and of each face change."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 import torch
-from torch import Tensor
 
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
 
-SIDE = 16
+FACE_SIDE = 16
 # A frame that correlates with the one before by less than the first has changed much, and by the second, wholly.
 CHANGED, CUT = 0.95, 0.3
 # A face is aligned before it is compared, so movement alone leaves it far more alike than this.
 OTHER_FACE = 0.85
 
 
-def thumbnails(pyramid: Pyramid, poses: Tensor) -> np.ndarray:
-    """(1 + N, SIDE * SIDE) of unit length and no mean: the one picture, and the (N, 2, 3) boxes in it."""
-    width, height = pyramid.host_table[0, 0, 2:4].tolist()
-    frame = poses.new_tensor([[[width, 0, (width - 1) / 2], [0, height, (height - 1) / 2]]])
-    transforms = similarity.scaled(torch.cat([frame, poses]), 1 / SIDE)
-    pixels = warp(pyramid, transforms.new_zeros(len(transforms), dtype=torch.long), transforms, SIDE, SIDE)
-    values = pixels.cpu().numpy().reshape(len(transforms), -1)
-    values = values - values.mean(1, keepdims=True)
-    return values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-3)
+def _standardised(rows: np.ndarray) -> np.ndarray:
+    rows = rows - rows.mean(-1, keepdims=True, dtype=np.float32)
+    return rows / (np.linalg.norm(rows, axis=-1, keepdims=True) + 1e-3)
 
 
-def survives(frame_likeness: float, face_likeness: np.ndarray) -> np.ndarray:
-    """(N,): whether each track is still of the same face in the same scene."""
-    return (frame_likeness >= CHANGED) | ((frame_likeness >= CUT) & (face_likeness >= OTHER_FACE))
+class Shot(NamedTuple):
+    """A frame, and its smallest level with unit length and no mean."""
+
+    pyramid: Pyramid
+    thumbnail: np.ndarray
+
+    @classmethod
+    def of(cls, pyramid: Pyramid) -> Self:
+        offset, stride, width, height, _ = pyramid.host_table[0, -1].tolist()
+        rows = pyramid.pixels[offset : offset + stride * height].cpu().numpy().reshape(height, stride)
+        return cls(pyramid, _standardised(rows[:, :width].ravel()))
+
+    def faces(self, poses: np.ndarray) -> np.ndarray:
+        """(N, FACE_SIDE ** 2) thumbnails of (N, 2, 3) boxes."""
+        transforms = similarity.scaled(torch.from_numpy(poses).to(self.pyramid.device), 1 / FACE_SIDE)
+        pixels = warp(
+            self.pyramid, transforms.new_zeros(len(poses), dtype=torch.long), transforms, FACE_SIDE, FACE_SIDE
+        )
+        return _standardised(pixels.flatten(1).cpu().numpy())
+
+
+def compare(before: Shot, old_poses: np.ndarray, now: Shot, poses: np.ndarray) -> tuple[float, np.ndarray]:
+    """How alike two frames are, and (N,) whether each pair of poses shows the same face in the same scene."""
+    likeness = float(before.thumbnail @ now.thumbnail)
+    if not CUT <= likeness < CHANGED or not len(poses):
+        return likeness, np.full(len(poses), likeness >= CHANGED)
+    return likeness, (before.faces(old_poses) * now.faces(poses)).sum(1) >= OTHER_FACE

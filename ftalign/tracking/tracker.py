@@ -9,9 +9,9 @@ import torch
 from ftalign.aligner import Aligner, Search
 from ftalign.batching import read_one
 from ftalign.faces import Faces
-from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.kernels.pyramid import Pyramid, PyramidPlan
 from ftalign.runtime import computing
-from ftalign.tracking.changes import CHANGED, SIDE, survives, thumbnails
+from ftalign.tracking.changes import CHANGED, CUT, Shot, compare
 from ftalign.tracking.smoothing import smoothed
 from ftalign.tracking.tracks import SAME_FACE, Fits, Tracks, as_complex, boxes_and_angles, overlaps, owners
 
@@ -21,8 +21,6 @@ DOUBTFUL, LOST = 0.3, 0.1
 MEMORY = 15
 # Frames between searches while a face stays in doubt.
 DOUBTFUL_EVERY = 4
-# Regular searches that may miss a face in a row. Good fits outlast the detector, but not for ever.
-MISSES = 4
 
 
 class Tracker:
@@ -51,7 +49,7 @@ class Tracker:
         self.aligner, self.detect_every, self.smoothing, self.bgr = aligner, detect_every, smoothing, bgr
         self._search, self._next_id, self._frame = Search(min_size, min_score, rotations), 0, 0
         self._mean = aligner.model.landmarks.mean.cpu().numpy()
-        shapes = self._mean.shape, (), self._mean.shape[:1], (2, 3), (SIDE**2,)
+        shapes = self._mean.shape, (), self._mean.shape[:1], (2, 3)
         fits = Fits(*(np.zeros((0, *shape), np.float32) for shape in shapes))
         self._none = Tracks.start(fits, np.zeros(0, np.int64), fits.quality, 0)
         self.reset()
@@ -59,32 +57,32 @@ class Tracker:
     def reset(self) -> None:
         """End every track, as at the start of another video. IDs are not used again."""
         self._tracks = self._lost = self._none
-        self._size, self._scene, self._searched_at = (0, 0), np.zeros(SIDE**2, np.float32), 0
+        self._size, self._searched_at = (0, 0), 0
 
     def __call__(self, frame: Any) -> Faces:
         """The faces in the next frame, in the order of their IDs."""
         device = self.aligner.device
         with computing(device), torch.inference_mode():
-            pyramid = build_pyramid([read_one(frame, "frame", self.bgr)], device)
-            if (size := tuple(pyramid.host_table[0, 0, 2:4].tolist())) != self._size:
+            grey = read_one(frame, "frame", self.bgr)
+            if fresh := (size := (grey.shape[1], grey.shape[0])) != self._size:
                 self.reset()
-                self._size = size
-            self._frame += 1
-            self._tracks = tracks = self._advance(pyramid)
+                self._size, self._plan = size, PyramidPlan([grey.shape], device)
+            shot, self._frame = Shot.of(self._plan.build([grey])), self._frame + 1
+            self._tracks = tracks = self._advance(shot if fresh else self._shot, shot)
+            self._shot: Shot = shot
         boxes, angles = boxes_and_angles(tracks.shown, self._mean)
         columns = tracks.shown, boxes, tracks.scores, *tracks.fits[1:3], angles, tracks.ids * 0, tracks.ids
         *columns_there, ids = (torch.from_numpy(column.copy()).to(device) for column in columns)
         return Faces(*columns_there, self.aligner.layout, (size,), self.aligner.model.landmarks.mean, ids)  # type: ignore[call-arg, arg-type]
 
-    def _advance(self, pyramid: Pyramid) -> Tracks:
-        before = self._tracks
-        scene, fits = self._fit(pyramid, before.fits.poses, near=True)
-        likeness, self._scene = float(scene @ self._scene), scene
+    def _advance(self, last_shot: Shot, shot: Shot) -> Tracks:
+        before, pyramid = self._tracks, shot.pyramid
+        fits = self._fit(pyramid, before.fits.poses, near=True)
+        likeness, same = compare(last_shot, before.fits.poses, shot, fits.poses)
         shown = smoothed(before.shown, fits.points, np.abs(as_complex(fits.poses[..., 0])), self.smoothing)
         tracks = before._replace(fits=fits, shown=shown, seen_at=np.full_like(before.seen_at, self._frame))
-        alike = (fits.looks * before.fits.looks).sum(1)
-        kept = survives(likeness, alike) & ((fits.poses[..., 2] >= 0) & (fits.poses[..., 2] < self._size)).all(1)
-        if not survives(likeness, np.ones(1))[0]:
+        kept = same & ((fits.poses[..., 2] >= 0) & (fits.poses[..., 2] < self._size)).all(1)
+        if likeness < CUT:
             self._lost = self._none
         if not kept.all():
             tracks, before = tracks.take(kept), before.take(kept)
@@ -99,14 +97,12 @@ class Tracker:
             tracks = tracks.take(~np.triu(overlaps(tracks.fits.poses, tracks.fits.poses, False) > SAME_FACE, 1).any(0))
         return tracks
 
-    def _fit(self, pyramid: Pyramid, poses: np.ndarray, near: bool = False) -> tuple[np.ndarray, Fits]:
-        """The frame's thumbnail, and fits from (N, 2, 3) frames."""
-        model, frames = self.aligner.model, torch.from_numpy(poses).to(pyramid.device)
+    def _fit(self, pyramid: Pyramid, poses: np.ndarray, near: bool = False) -> Fits:
         if not len(poses):
-            return thumbnails(pyramid, frames)[0], self._none.fits
-        results = model.conclude(model.examine(pyramid, frames.new_zeros(len(poses), dtype=torch.long), frames, near))
-        looks = thumbnails(pyramid, results[-1])
-        return looks[0], Fits._make([*(column.cpu().numpy() for column in results), looks[1:]])
+            return self._none.fits
+        model, frames = self.aligner.model, torch.from_numpy(poses).to(pyramid.device)
+        verdict = model.examine(pyramid, frames.new_zeros(len(poses), dtype=torch.long), frames, near)
+        return Fits(*(column.cpu().numpy() for column in model.conclude(verdict)))
 
     def _consult_detector(self, pyramid: Pyramid, tracks: Tracks, before: Tracks) -> Tracks:
         """Confirm tracks, start the doubtful ones again, drop the lost ones and add new ones."""
@@ -122,9 +118,9 @@ class Tracker:
         ids = np.concatenate([tracks.ids, lost.ids, [-1]])[owner[~confirmed]]
         new = np.flatnonzero(ids < 0)
         ids[new], self._next_id = self._next_id + np.arange(len(new)), self._next_id + len(new)
-        started = Tracks.start(self._fit(pyramid, poses[~confirmed])[1], ids, scores[~confirmed], self._frame)
+        started = Tracks.start(self._fit(pyramid, poses[~confirmed]), ids, scores[~confirmed], self._frame)
 
-        unseen = self._frame - tracks.detected_at > MISSES * self.detect_every
+        unseen = self._frame - tracks.detected_at > self.detect_every + MEMORY
         ended, replaced = (tracks.fits.quality < LOST) | (unseen & doubtful), np.isin(tracks.ids, ids)
         self._lost = lost.take(~np.isin(lost.ids, ids)).join(before.take(ended & ~replaced))
         tracks = tracks.take(~ended & ~replaced).join(started)

@@ -13,13 +13,12 @@ SAME_FACE = 0.5
 
 
 class Fits(NamedTuple):
-    """N fits: (N, K, 2) `points`, their (N, 2, 3) `poses`, and thumbnails of how the faces look."""
+    """N fits: (N, K, 2) `points`, and their (N, 2, 3) `poses`."""
 
     points: np.ndarray
     quality: np.ndarray
     confidence: np.ndarray
     poses: np.ndarray
-    looks: np.ndarray
 
 
 class Tracks(NamedTuple):
