@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
@@ -44,7 +45,8 @@ class Progress:
 
     def say(self, message: str) -> None:
         if self.bar is not None:
-            self.bar.write(message, sys.stderr)
+            with suppress(OSError):  # A closed pipe must not cost the model.
+                self.bar.write(message, sys.stderr)
 
     def step(self, name: str, kind: type[Result], compute: Callable[[Random], Result]) -> Result:
         """The step's result from the checkpoint, or else computed and put there."""
