@@ -28,14 +28,3 @@ def fit_pca(samples: Tensor, rank: int) -> PCA:
     variances, components = torch.linalg.eigh(covariance)
     variances, components = variances.flip(0)[:rank].clamp_min(0), components.flip(1)[:, :rank]
     return PCA(samples.mean(0), components.to(samples.dtype), variances.to(samples.dtype))
-
-
-def leading_subspace(covariance: Tensor, start: Tensor, iterations: int = 4) -> Tensor:
-    """(D, R) orthonormal columns near the leading components, by subspace iteration from a random `start`.
-
-    For a (D, D) covariance too large to decompose whole.
-    """
-    basis = start
-    for _ in range(iterations):
-        basis = torch.linalg.qr(covariance @ basis).Q
-    return basis @ torch.linalg.eigh(basis.T @ covariance @ basis).eigenvectors.flip(1)

@@ -12,8 +12,9 @@ from ftalign.shapes import similarity
 FACE_SIDE = 16
 # A frame that correlates with the one before by less than the first has changed much, and by the second, wholly.
 CHANGED, CUT = 0.95, 0.3
-# A face is aligned before it is compared, so movement alone leaves it far more alike than this.
-OTHER_FACE = 0.85
+# Movement changes the frame and leaves the aligned face alike; a passing hand does the reverse. A cut changes both,
+# so it is judged by the product. The first limit is for a change that is `SUDDEN` times the one before.
+SUDDEN_CUT, ANY_CUT, SUDDEN = 0.02, 0.06, 3
 
 
 def _standardised(rows: np.ndarray) -> np.ndarray:
@@ -42,9 +43,12 @@ class Shot(NamedTuple):
         return _standardised(pixels.flatten(1).cpu().numpy())
 
 
-def compare(before: Shot, old_poses: np.ndarray, now: Shot, poses: np.ndarray) -> tuple[float, np.ndarray]:
+def compare(
+    before: Shot, old_poses: np.ndarray, now: Shot, poses: np.ndarray, last_likeness: float
+) -> tuple[float, np.ndarray]:
     """How alike two frames are, and (N,) whether each pair of poses shows the same face in the same scene."""
     likeness = float(before.thumbnail @ now.thumbnail)
     if not CUT <= likeness < CHANGED or not len(poses):
         return likeness, np.full(len(poses), likeness >= CHANGED)
-    return likeness, (before.faces(old_poses) * now.faces(poses)).sum(1) >= OTHER_FACE
+    changes = (1 - likeness) * (1 - (before.faces(old_poses) * now.faces(poses)).sum(1))
+    return likeness, changes < (SUDDEN_CUT if 1 - likeness > SUDDEN * (1 - last_likeness) else ANY_CUT)

@@ -57,7 +57,7 @@ class Tracker:
     def reset(self) -> None:
         """End every track, as at the start of another video. IDs are not used again."""
         self._tracks = self._lost = self._none
-        self._size, self._searched_at = (0, 0), 0
+        self._size, self._searched_at, self._likeness = (0, 0), 0, 1.0
 
     def __call__(self, frame: Any) -> Faces:
         """The faces in the next frame, in the order of their IDs."""
@@ -78,7 +78,8 @@ class Tracker:
     def _advance(self, last_shot: Shot, shot: Shot) -> Tracks:
         before, pyramid = self._tracks, shot.pyramid
         fits = self._fit(pyramid, before.fits.poses, near=True)
-        likeness, same = compare(last_shot, before.fits.poses, shot, fits.poses)
+        likeness, same = compare(last_shot, before.fits.poses, shot, fits.poses, self._likeness)
+        self._likeness = likeness
         shown = smoothed(before.shown, fits.points, np.abs(as_complex(fits.poses[..., 0])), self.smoothing)
         tracks = before._replace(fits=fits, shown=shown, seen_at=np.full_like(before.seen_at, self._frame))
         kept = same & ((fits.poses[..., 2] >= 0) & (fits.poses[..., 2] < self._size)).all(1)
