@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
+from ftalign.io.atomic import is_device_or_pipe, write_whole
+
 if TYPE_CHECKING:
     from ftalign.io.labels.formats import Format
     from ftalign.io.labels.specimens import Labels
@@ -55,7 +57,7 @@ def check_writable(outputs: Iterable[Path]) -> None:
 
 def is_stream(output: Path | None) -> bool:
     """Whether this is standard output, a device or a pipe."""
-    return output is None or (output.exists() and not output.is_file() and not output.is_dir())
+    return output is None or is_device_or_pipe(output)
 
 
 @contextmanager
@@ -81,7 +83,6 @@ def save_labels(
     overwrite: bool,
     also_lost: Sequence[str] = (),
 ) -> None:
-    from ftalign.io.atomic import write_whole
     from ftalign.io.labels.writing import losses, render_labels
 
     try:

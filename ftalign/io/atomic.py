@@ -7,11 +7,15 @@ from pathlib import Path
 from uuid import uuid4
 
 
+def is_device_or_pipe(path: Path) -> bool:
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` once the block has ended well."""
     path = path.resolve()
-    if path.exists() and not path.is_file() and not path.is_dir():  # A device or a pipe must stay what it is.
+    if is_device_or_pipe(path):  # It must stay what it is.
         yield path
         return
     path.parent.mkdir(parents=True, exist_ok=True)

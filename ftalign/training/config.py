@@ -91,7 +91,7 @@ class LayerConfig(Settings):
 class LayersConfig(Settings):
     """A hybrid model's layers, and the samples that they learn from."""
 
-    samples: PositiveInt = 12000  # About this many altered copies are made, and at least two of each object.
+    samples: PositiveInt = 12000  # About this many altered copies are made; of more objects, some are drawn.
     augmentation: Augmentation = Augmentation()
     starts: Starts = Starts()
     balance: NonNegativeFloat = 0.0  # Objects are copied in proportion to this power of how unusual their shape is.
@@ -124,7 +124,7 @@ class TrainingConfig(Settings):
 
     seed: int = 0
     validation: OpenShare = 0.1  # The share of groups kept back to calibrate on.
-    samples: PositiveInt = 12000  # About this many altered copies are made, and at least two of each object.
+    samples: PositiveInt = 12000  # About this many altered copies are made; of more objects, some are drawn.
     trials: PositiveInt = 4000  # Fits that `quality` and `confidence` learn from.
     points: list[int] | None = None  # The data's points to use, in this order; by default all.
     detector: DetectorChoice = "auto"

@@ -127,8 +127,8 @@ def as_points(pairs: Iterable[Sequence[float]]) -> np.ndarray:
     return points
 
 
-def number_text(value: float, decimals: int = 4) -> str:
-    return f"{value:.{decimals}f}".rstrip("0").rstrip(".")
+def number_text(value: float) -> str:
+    return f"{value:.4f}".rstrip("0").rstrip(".")
 
 
 def in_number_order(names: Iterable[str]) -> list[str]:
