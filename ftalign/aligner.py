@@ -3,18 +3,22 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ftalign.batching import Pictures, halves
-from ftalign.boxes import Seeds, read_seeds
+from ftalign.batching import Batch, Pictures
+from ftalign.boxes import MAX_COORDINATE, Seeds, read_seeds
 from ftalign.faces import Faces
 from ftalign.io.model_file import read_model, write_model
+from ftalign.kernels.fusion import check_compiler, fusing
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.kernels.warp import level_for
 from ftalign.models.hierarchy import LayerDetails
 from ftalign.models.hybrid import Hybrid
 from ftalign.models.model import Model
@@ -23,6 +27,7 @@ from ftalign.runtime import computing, pick_device
 from ftalign.shapes import similarity
 from ftalign.shapes.layout import Layout
 from ftalign.streaming import Result, stream_results
+from ftalign.workers import map_workers, worker_count
 
 if TYPE_CHECKING:
     from ftalign.report import Report
@@ -30,6 +35,8 @@ if TYPE_CHECKING:
 WEIGHTS = Path(__file__).parent / "weights"
 # Smaller faces cannot be told from noise, and the search grows as the inverse square of this.
 SMALLEST_FACE = 12
+# Pictures are halved only as often as a face this much larger than its box would need.
+ROOM_TO_GROW = 1.5
 
 
 def model_path(model: str | PathLike[str]) -> Path:
@@ -40,11 +47,16 @@ def model_path(model: str | PathLike[str]) -> Path:
     return path
 
 
-def load(model: str | PathLike[str] = "hybrid", device: torch.device | str | None = None) -> "Aligner":
-    """A shipped model by name, or a saved one by path. `device=None` means CUDA if there is a card."""
+def load(
+    model: str | PathLike[str] = "hybrid", device: torch.device | str | None = None, compile: bool = False
+) -> "Aligner":
+    """A shipped model by name, or a saved one by path. `device=None` means CUDA if there is a card.
+
+    `compile` runs it through `torch.compile`: the first calls then take minutes, and later ones half the time.
+    """
     path, device = model_path(model), pick_device(device)
     with computing(device):
-        return Aligner(read_model(path, Model).to(device))
+        return Aligner(read_model(path, Model).to(device), compile)
 
 
 @dataclass(frozen=True)
@@ -68,11 +80,22 @@ class Search:
         object.__setattr__(self, "rotations", sorted({int(turn) % 360 for turn in turns}))
 
 
+class Part(NamedTuple):
+    """A batch's `Faces` columns if it has faces, their `rows` among the call's boxes, and its pictures' sizes."""
+
+    columns: tuple[Tensor, ...] | None
+    rows: Tensor | None
+    sizes: list[tuple[int, int]]
+
+
 class Aligner:
     """Finds faces and their landmarks. It keeps no state between calls, so threads can share one."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, compile: bool = False) -> None:
+        self.model, self.compiled = model, compile
+        self._coarsest, self._sharpest = model.resolutions()
+        if compile:
+            check_compiler(self.device)
         self.report: Report | None = None
         """After `train`, how the model did on the groups that were kept back."""
 
@@ -150,7 +173,9 @@ class Aligner:
             seeds = read_seeds(boxes, image_index, len(pictures), self.device)
             if not len(seeds.boxes):
                 raise ValueError("there is no face to explain")
-            pyramid = build_pyramid([grey for batch in pictures.batches(self.device) for grey in batch], self.device)
+            pyramid = build_pyramid(
+                [grey for batch in pictures.batches(self.device) for grey in batch.stacks], self.device
+            )
             return landmarks.explain(pyramid, seeds.image_index, seeds.frames())
 
     def stream(self, sources: Iterable[Any], batch_size: int | None = None, **options: Any) -> Iterator[Result]:
@@ -172,27 +197,30 @@ class Aligner:
         return Seeds(found.image_index, similarity.to_boxes(found.poses), found.scores, similarity.roll_of(found.poses))
 
     def _run(self, pictures: Pictures, search: Search, seeds: Seeds | None, with_points: bool) -> Faces:
-        parts: list[Sequence[Tensor]] = []
-        rows: list[Tensor] = []
-        sizes: list[tuple[int, int]] = []
+        device, total = self.device, len(pictures)
+        depth = level_for(ROOM_TO_GROW * (seeds.largest if seeds else MAX_COORDINATE) / self._coarsest)
 
-        def run_batch(batch: list[Tensor]) -> None:
-            pyramid, first = build_pyramid(batch, self.device), len(sizes)
-            local, own = seeds or self.find(pyramid, search), []
-            if seeds is not None and len(pyramid) < len(pictures):
-                own = [((seeds.image_index >= first) & (seeds.image_index < first + len(pyramid))).nonzero()[:, 0]]
-                local = Seeds(seeds.image_index[own[0]] - first, *(column[own[0]] for column in seeds[1:]))
-            if len(local.boxes):
-                parts.append((*self._align(pyramid, local, with_points), local.image_index + first))
-            rows.extend(own)
-            sizes.extend(map(tuple, pyramid.host_table[:, 0, 2:4].tolist()))
+        def run(batch: Batch) -> Part:
+            with torch.inference_mode(), fusing(self.compiled):
+                pyramid, rows = build_pyramid(batch.stacks, device, depth), None
+                local = seeds or self.find(pyramid, search)
+                if seeds is not None and len(pyramid) < total:
+                    rows, local = seeds.within(batch.first, len(pyramid))
+                found = len(local.boxes) and (
+                    *self._align(pyramid, local, with_points),
+                    local.image_index + batch.first,
+                )
+            return Part(found or None, rows, list(map(tuple, pyramid.host_table[:, 0, 2:4].tolist())))
 
-        with torch.inference_mode():
-            for batch in pictures.batches(self.device):
-                _within_memory(run_batch, batch)
+        workers = min(worker_count(device, self.compiled), total) or 1
+        done = map_workers(partial(_within_memory, run), pictures.batches(device, workers), workers)
+        parts = list(chain.from_iterable(done))
         # Joined outside inference mode, so that callers get ordinary tensors.
-        columns = [torch.cat(column) for column in zip(*parts, strict=True)] or self._no_columns(with_points)
-        faces = Faces(*columns, self.layout, tuple(sizes), self.model.landmarks.mean)  # type: ignore[call-arg, arg-type]
+        found = zip(*(part.columns for part in parts if part.columns), strict=True)
+        columns = [torch.cat(column) for column in found] or self._no_columns(with_points)
+        sizes = tuple(size for part in parts for size in part.sizes)
+        faces = Faces(*columns, self.layout, sizes, self.model.landmarks.mean)  # type: ignore[call-arg, arg-type]
+        rows = [part.rows for part in parts if part.rows is not None]
         return faces[torch.cat(rows).argsort()] if rows else faces
 
     def _no_columns(self, with_points: bool) -> list[Tensor]:
@@ -203,21 +231,19 @@ class Aligner:
         """All of `Faces`' columns but the last."""
         count, angles = len(seeds.boxes), seeds.angles
         if with_points:
-            points, quality, confidence, poses = self.model(pyramid, seeds.image_index, seeds.frames())
-            angles = torch.where(angles.isnan(), similarity.roll_of(poses), angles)
+            points, quality, confidence, _, angles = self.model(pyramid, seeds.image_index, seeds.boxes, angles)[0]
         else:
             points, confidence = angles.new_zeros(count, 0, 2), angles.new_zeros(count, 0)
             quality = angles.new_full((count,), torch.nan)
         return points, seeds.boxes, seeds.scores, quality, confidence, angles
 
 
-def _within_memory(run: Callable[[list[Tensor]], None], batch: list[Tensor]) -> None:
+def _within_memory(run: Callable[[Batch], Part], batch: Batch) -> list[Part]:
     """Run a batch, or its halves if the device has no room for it."""
     try:
-        return run(batch)
+        return [run(batch)]
     except torch.OutOfMemoryError:
-        if not (parts := halves(batch)):
+        if not (halves := batch.halves()):
             raise
     # Only here has the traceback let go of the failed run's tensors.
-    for part in parts:
-        _within_memory(run, part)
+    return [part for half in halves for part in _within_memory(run, half)]

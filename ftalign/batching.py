@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import starmap
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from ftalign.io.read_ahead import Later, read_ahead
 
 # A batch of this many pixels keeps a GPU busy. On a CPU, its pyramid is as large a block as glibc will reuse.
 BATCH_PIXELS = {"cpu": 21_000_000, "cuda": 1 << 28}
-BATCH_PICTURES = {"cpu": 64, "cuda": 256}
+BATCH_PICTURES = {"cpu": 64, "cuda": 4096}
 FIRST_AHEAD = 2
 
 
@@ -45,11 +45,19 @@ def pictures_ahead(device: torch.device, pixels: int) -> int:
     return min(BATCH_PIXELS[device.type] // pixels + 1, BATCH_PICTURES[device.type]) if pixels else FIRST_AHEAD
 
 
-def halves(batch: list[Tensor]) -> list[list[Tensor]]:
-    """A batch of pictures or stacks in two parts, or in none if it is one picture."""
-    if len(batch) > 1:
-        return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-    return [[half] for half in batch[0].chunk(2)] if batch[0].shape[:-2].numel() > 1 else []
+class Batch(NamedTuple):
+    """(H, W) pictures or (B, H, W) stacks, and the place of the first among all."""
+
+    stacks: list[Tensor]
+    first: int
+
+    def halves(self) -> "list[Batch]":
+        """Two parts, or none if this is one picture."""
+        stacks = self.stacks if len(self.stacks) > 1 or self.stacks[0].ndim == 2 else list(self.stacks[0].chunk(2))
+        if not (middle := len(stacks) // 2):
+            return []
+        before = sum(stack.shape[:-2].numel() for stack in stacks[:middle])
+        return [Batch(stacks[:middle], self.first), Batch(stacks[middle:], self.first + before)]
 
 
 class Pictures:
@@ -64,25 +72,25 @@ class Pictures:
     def __len__(self) -> int:
         return len(self.items)
 
-    def batches(self, device: torch.device) -> Iterator[list[Tensor]]:
-        """Lists of (H, W) pictures or (B, H, W) stacks, in order."""
-        budget = BATCH_PIXELS[device.type]
+    def batches(self, device: torch.device, workers: int = 1) -> Iterator[Batch]:
+        """In order, and enough of them to keep `workers` busy."""
+        budget, most = BATCH_PIXELS[device.type], min(BATCH_PICTURES[device.type], -(-len(self) // workers))
         if self.stacked:
             pixels = np.prod(self.items.shape[2:] if isinstance(self.items, Tensor) else self.items.shape[1:3])
-            count = max(1, budget // max(1, int(pixels)))
+            count = max(1, min(budget // max(1, int(pixels)), most))
             for start in range(0, len(self), count):
-                yield [(self.read or read_grey)(self.items[start : start + count], "images", self.bgr)]
+                yield Batch([(self.read or read_grey)(self.items[start : start + count], "images", self.bgr)], start)
             return
         batch: list[Tensor] = []
-        pixels = latest = 0
+        first = pixels = latest = 0
         for picture in read_ahead(starmap(self._start, enumerate(self.items)), lambda: pictures_ahead(device, latest)):
-            if batch and pixels + picture.numel() > budget:
-                yield batch
-                batch, pixels = [], 0
+            if batch and (len(batch) == most or pixels + picture.numel() > budget):
+                yield Batch(batch, first)
+                first, batch, pixels = first + len(batch), [], 0
             batch.append(picture)
             pixels += (latest := picture.numel())
         if batch:
-            yield batch
+            yield Batch(batch, first)
 
     def _start(self, index: int, item: Any) -> Tensor | Later:
         work = partial(self.read or read_one, item, "image" if self.alone else f"images[{index}]", self.bgr)

@@ -1,39 +1,47 @@
 """The boxes that callers bring, in all their forms."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ftalign.faces import Faces
+from ftalign.kernels.transfer import upload
 from ftalign.shapes import similarity
 
 # float32 resolves whole pixels up to about here.
 MAX_COORDINATE = 1e7
 
+Array = TypeVar("Array", Tensor, np.ndarray)
 
-def as_boxes(boxes: Any, name: str) -> Tensor:
-    """(n, 4) float32, from an (n, 4), (4,) or empty array, tensor or list."""
-    if not isinstance(boxes, Tensor):
+
+def as_boxes(boxes: Any, name: str) -> Any:
+    """(n, 4) float32, from an (n, 4), (4,) or empty array, tensor or list.
+
+    Only tensors stay tensors, since NumPy checks a few numbers several times faster.
+    """
+    if isinstance(boxes, Tensor):
+        boxes = boxes.detach().float()
+    else:
         try:
-            boxes = torch.from_numpy(np.array(boxes, dtype=np.float32))
+            boxes = np.array(boxes, dtype=np.float32)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be an (n, 4) array of x1, y1, x2, y2: {error}") from error
     if boxes.shape in ((0,), (4,)):
         boxes = boxes.reshape(boxes.shape[0] // 4, 4)
     if boxes.ndim != 2 or boxes.shape[1] != 4:
         raise ValueError(f"{name} must be an (n, 4) array of x1, y1, x2, y2, got shape {tuple(boxes.shape)}")
-    return boxes.detach().float()
+    return boxes
 
 
-def check_boxes(boxes: Tensor, name_row: Callable[[int], str] = "boxes[{}]".format) -> Tensor:
+def check_boxes(boxes: Array, name_row: Callable[[int], str] = "boxes[{}]".format) -> Array:
     """Return (N, 4) boxes as they are, or raise for the first that is not a real box."""
-    finite = (boxes.abs() < MAX_COORDINATE).all(1)
+    finite = (abs(boxes) < MAX_COORDINATE).all(1)
     valid = finite & (boxes[:, 2:] > boxes[:, :2]).all(1)
     if not valid.all():
-        row = int((~valid).nonzero()[0])
+        row = int((~valid).nonzero()[0][0])
         cause = "is inverted or empty: x2 must exceed x1, and y2 y1"
         if not finite[row]:
             cause = f"holds NaN, infinity or a number beyond {MAX_COORDINATE:,.0f}"
@@ -42,22 +50,34 @@ def check_boxes(boxes: Tensor, name_row: Callable[[int], str] = "boxes[{}]".form
 
 
 class Seeds(NamedTuple):
-    """Where faces are sought: `image_index` (N,), `boxes` (N, 4), `scores` (N,), and `angles` (N,) or NaN."""
+    """Where faces are sought: `image_index` (N,), `boxes` (N, 4), `scores` (N,), and `angles` (N,) or NaN.
+
+    No box is larger than `largest` pixels a side.
+    """
 
     image_index: Tensor
     boxes: Tensor
     scores: Tensor
     angles: Tensor
+    largest: float = MAX_COORDINATE
 
     def frames(self) -> Tensor:
         """(N, 2, 3) starting poses, upright where the roll is unknown."""
-        return similarity.from_boxes(self.boxes, self.angles.nan_to_num(0))
+        return similarity.from_boxes(self.boxes, self.angles)
+
+    def within(self, first: int, count: int) -> "tuple[Tensor, Seeds]":
+        """The rows that lie in `count` pictures from `first`, and their seeds as if those were the only pictures."""
+        rows = ((self.image_index >= first) & (self.image_index < first + count)).nonzero()[:, 0]
+        index, boxes, scores, angles = (column.index_select(0, rows) for column in self[:4])
+        return rows, Seeds(index - first, boxes, scores, angles, self.largest)
 
 
 def join_seeds(per_image: Sequence[Seeds]) -> Seeds:
     """The seeds of single pictures, as those of one batch."""
     numbered = [seeds._replace(image_index=seeds.image_index + image) for image, seeds in enumerate(per_image)]
-    return Seeds(*(torch.cat(column) for column in zip(*numbered, strict=True)))
+    *columns, largest = zip(*numbered, strict=True)
+    index, boxes, scores, angles = map(torch.cat, columns)
+    return Seeds(index, boxes, scores, angles, max(largest))
 
 
 def read_seeds(boxes: Any, image_index: Any, num_images: int, device: torch.device) -> Seeds:
@@ -78,11 +98,13 @@ def read_seeds(boxes: Any, image_index: Any, num_images: int, device: torch.devi
     else:
         flat = check_boxes(as_boxes(boxes, "boxes"))
         index = _check_index(image_index, len(flat), num_images)
-    ones = torch.ones(len(flat), dtype=torch.float32, device=device)
-    return Seeds(index.to(device), flat.to(device), ones, ones * torch.nan)
+    # Asking a tensor might mean waiting for a card.
+    largest = float((flat[:, 2:] - flat[:, :2]).max(initial=0)) if isinstance(flat, np.ndarray) else MAX_COORDINATE
+    scores, angles = (np.full(len(flat), value, np.float32) for value in (1, np.nan))
+    return Seeds(upload(index, device), upload(flat, device), upload(scores, device), upload(angles, device), largest)
 
 
-def _flatten(boxes: Any, num_images: int) -> tuple[Tensor, Tensor]:
+def _flatten(boxes: Any, num_images: int) -> tuple[np.ndarray, Any]:
     if not isinstance(boxes, Tensor | np.ndarray | Sequence):
         raise ValueError(f"boxes must be an (n, 4) array for each image, or Faces, got {type(boxes).__name__}")
     # One box has four entries, so a single entry can only be the one picture's array.
@@ -92,14 +114,12 @@ def _flatten(boxes: Any, num_images: int) -> tuple[Tensor, Tensor]:
         raise ValueError(f"a flat array of boxes for {num_images} images needs image_index=, to say whose they are")
     if len(boxes) != num_images:
         raise ValueError(f"boxes must have one (n, 4) array for each of {num_images} images, got {len(boxes)}")
-    if all(isinstance(array, np.ndarray) and array.ndim == 2 and array.shape[1] == 4 for array in boxes) and len(boxes):
-        # The common case, without a tensor for each picture.
-        owners = np.repeat(np.arange(num_images), list(map(len, boxes)))
-        return torch.from_numpy(owners), as_boxes(np.concatenate(boxes), "boxes")
     arrays = [as_boxes(array, f"boxes[{image}]") for image, array in enumerate(boxes)]
-    index = torch.from_numpy(np.repeat(np.arange(num_images), [array.shape[0] for array in arrays]))
+    index = np.arange(num_images).repeat([array.shape[0] for array in arrays])
     filled = [array for array in arrays if array.shape[0]] or [as_boxes([], "boxes")]
-    return index, torch.cat([array.to(filled[0].device) for array in filled])
+    if device := next((array.device for array in filled if isinstance(array, Tensor)), None):
+        return index, torch.cat([upload(array, device) for array in filled])
+    return index, np.concatenate(filled)
 
 
 def _check_index(image_index: Any, count: int, num_images: int) -> Tensor:

@@ -34,19 +34,18 @@ def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: b
     pictures, faces = Pictures(images, bgr, colour_planes), faces.to(faces.boxes.device)
     if len(pictures) != faces.num_images:
         raise ValueError(f"faces come from {faces.num_images} images, but {len(pictures)} were given")
-    device, first = faces.boxes.device, 0
+    device = faces.boxes.device
     with computing(device):
         transforms = _transforms(faces, size, margin)
         crops = torch.empty(len(faces), 3, size, size, dtype=torch.uint8, device=device)
-        for batch in pictures.batches(device) if len(faces) else ():
-            pyramid = build_pyramid(batch, device)
+        for stacks, first in pictures.batches(device) if len(faces) else ():
+            pyramid = build_pyramid(stacks, device)
             sizes = tuple(map(tuple, pyramid.host_table[::3, 0, 2:4].tolist()))
             if sizes != faces.image_sizes[first : first + len(sizes)]:
                 raise ValueError("the images are not of the sizes of those that gave the faces")
             rows = ((faces.image_index >= first) & (faces.image_index < first + len(sizes))).nonzero()[:, 0]
             if len(rows):
                 crops[rows] = _cut(pyramid, faces.image_index[rows] - first, transforms[rows], size)
-            first += len(sizes)
     return crops, transforms
 
 
@@ -54,7 +53,7 @@ def _transforms(faces: Faces, size: int, margin: float) -> Tensor:
     """(N, 2, 3) from a crop's pixels to its picture's."""
     points = faces.points
     if not points.shape[1] or faces.mean_shape is None:
-        to_picture = similarity.scaled(similarity.from_boxes(faces.boxes, faces.angles.nan_to_num(0)), 1 / SHAPE_SPAN)
+        to_picture = similarity.scaled(similarity.from_boxes(faces.boxes, faces.angles), 1 / SHAPE_SPAN)
     else:
         if groups := faces.layout.five_points:
             points = torch.stack([points[:, list(group)].mean(1) for group in groups], 1)
@@ -77,7 +76,7 @@ def _cut(pyramid: Pyramid, image_index: Tensor, transforms: Tensor, size: int) -
         planes = (3 * index[:, None] + torch.arange(3, device=index.device)).flatten()
         pixels = warp(pyramid, planes, centred, size, size).add_(0.5).short().byte().unflatten(0, (-1, 3))
         places = (own[..., 0:1] * ticks)[:, :, None] + (own[..., 1:2] * ticks + own[..., 2:] + 0.5)[..., None]
-        inside = (places >= 0) & (places <= pyramid.table[3 * index, 0, 2:4, None, None])
+        inside = (places >= 0) & (places <= pyramid.sizes[3 * index, :, None, None])
         return pixels.contiguous().mul_(inside[:, :1] & inside[:, 1:])
 
     return map_chunks(cut, rows_per_chunk(transforms.device, 2 * size * size), image_index, transforms)

@@ -44,7 +44,7 @@ class Dataset:
         if self.points.ndim != 3 or self.points.shape[2] != 2:
             raise ValueError(f"points must be (N, K, 2), got shape {tuple(self.points.shape)}")
         self.points = self.points.masked_fill(self.points.isnan().any(2, keepdim=True), torch.nan)
-        self.boxes = None if boxes is None else check_boxes(as_boxes(boxes, "boxes").cpu())
+        self.boxes = None if boxes is None else check_boxes(torch.as_tensor(as_boxes(boxes, "boxes"), device="cpu"))
         self.layout = layout if layout is not None else recognise_layout(self.points)
         if groups is None:
             groups = self.picture_index().tolist()

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -44,7 +44,8 @@ def computing(device: torch.device) -> Iterator[None]:
         # OpenMP's threads do not survive a fork, and a child that waits for them hangs.
         torch.set_num_threads(1)
     _keep_freed_memory()
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+    casting = torch.is_autocast_enabled(device.type)
+    with torch.no_grad(), torch.autocast(device.type, enabled=False) if casting else nullcontext():
         yield
 
 

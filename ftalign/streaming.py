@@ -76,7 +76,7 @@ def _start(source: Any, number: int, device: torch.device, bgr: bool, listed: bo
     with computing(device):
         try:
             if boxes is not None:
-                job = job._replace(boxes=Seeds(*map(torch.clone, read_seeds(boxes, None, 1, device))))
+                job = job._replace(boxes=join_seeds([read_seeds(boxes, None, 1, device)]))  # A copy.
         except ValueError as error:
             return job._replace(error=ValueError(f"{job.name}: {error}"))
         if is_file:

@@ -140,7 +140,7 @@ def test_octant_channels_split_each_gradient_along_its_two_nearest_directions(de
 def test_point_descriptors_match_scipy(device, grid, level):
     maps, size = torch.rand(2, 3, 8, 8), 8 >> level
     points = (torch.rand(2, 5, 2) - 0.5) * (size + 3 - grid)
-    found = point_descriptors(readable(maps.to(device), level, 2), points.to(device), grid, 0.5)[1].cpu()
+    found = point_descriptors(readable(maps.to(device).movedim(1, 3), level, 2), points.to(device), grid, 0.5)[1].cpu()
     xs, ys = (points[1, :, None] + grid_offsets(grid, 1) + (size - 1) / 2).permute(2, 0, 1).numpy()
     planes = torch.nn.functional.avg_pool2d(maps, 1 << level)[1].numpy()
     read = [ndimage.map_coordinates(plane, [ys, xs], order=1, mode="grid-constant") for plane in planes]

@@ -17,7 +17,6 @@ from ftalign import Dataset, Layout
 from ftalign.kernels.descriptors import grid_offsets
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.warp import warp
-from ftalign.models.fit import recentre
 from ftalign.shapes import similarity
 from ftalign.shapes.distribution import PointDistribution, fit_point_distribution, normalise
 from ftalign.solvers.gaussian import shrink, whitening
@@ -134,7 +133,8 @@ class ActiveShapeModel:
         """(N, K, 2) points, from (N,) pictures and (N, 2, 3) box frames."""
         shapes = self.shapes.mean.expand(len(poses), -1, -1)
         for level, means, white in zip(LEVELS, self.means, self.whitening, strict=True):
-            poses, shapes = recentre(poses, shapes, self.shapes.mean)
+            correction, shapes = normalise(shapes, self.shapes.mean)
+            poses = similarity.compose(poses, correction)
             planes = _planes(self.texture, pyramid, image_index, poses, level)
             bounds = self.limit * self.shapes.deviations
             bounds[self.modes * level // LEVELS[-1] :] = 0

@@ -53,7 +53,8 @@ def read_dataset(
     listed = None
     if all(specimen.box for specimen in specimens):
         listed = check_boxes(
-            as_boxes([own.box for own in specimens], "boxes"), lambda n: f"{specimens[n].origin}: its box"
+            torch.from_numpy(as_boxes([own.box for own in specimens], "boxes")),
+            lambda n: f"{specimens[n].origin}: its box",
         )
     ids, scales = [own.id for own in specimens], [own.scale or np.nan for own in specimens]
     data = Dataset([Path(own.image) for own in specimens], points, listed, layout, groups, ids=ids, scales=scales)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 CPU_ELEMENTS = 1 << 18
 GPU_ELEMENTS = 1 << 26
@@ -15,7 +16,10 @@ def rows_per_chunk(device: torch.device, elements_per_row: int) -> int:
 
 
 def map_chunks(function: Callable[..., Tensor], rows: int, *tensors: Tensor) -> Tensor:
-    """Apply `function` to `rows` rows of every tensor at a time, and join the results."""
-    if tensors[0].shape[0] <= rows:
+    """Apply `function` to `rows` rows of every tensor at a time, and join the results.
+
+    Compiled code is given chunks that suit it already, and keeps few values in memory.
+    """
+    if is_dynamo_compiling() or tensors[0].shape[0] <= rows:
         return function(*tensors)
     return torch.cat([function(*chunk) for chunk in zip(*(t.split(rows) for t in tensors), strict=True)])

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ftalign.kernels.primitives import blend, stored, take
+
 
 def grid_offsets(side: int, spacing: float, device: torch.device | None = None) -> Tensor:
     """(side * side, 2) x and y of a square grid centred on zero, row by row."""
@@ -12,12 +14,11 @@ def grid_offsets(side: int, spacing: float, device: torch.device | None = None) 
 
 
 def readable(maps: Tensor, level: int, border: int) -> Tensor:
-    """(N, C, h, w) maps, halved `level` times, as (N, H, W, C) with empty cells for descriptors to hang over."""
+    """(N, h, w, C) maps, halved `level` times, with `border` empty cells for descriptors to hang over."""
     for _ in range(level):
-        maps = maps[:, :, 0::2] + maps[:, :, 1::2]
-        maps = (maps[..., 0::2] + maps[..., 1::2]).div_(4)
-    maps = maps.permute(0, 2, 3, 1)
-    return (F.pad(maps, (0, 0, border, border, border, border)) if border else maps).contiguous()
+        maps = maps[:, 0::2] + maps[:, 1::2]
+        maps = (maps[:, :, 0::2] + maps[:, :, 1::2]).div_(4)
+    return stored(F.pad(maps, (0, 0, border, border, border, border)) if border else maps)
 
 
 def point_descriptors(maps: Tensor, points: Tensor, grid: int, floor: float) -> Tensor:
@@ -29,12 +30,11 @@ def point_descriptors(maps: Tensor, points: Tensor, grid: int, floor: float) -> 
     count, size, _, channels = maps.shape
     corners = (points + (size - grid) / 2).clamp_(0, size - grid - 1e-3)
     column, row = corners.int().unbind(2)
-    across, down = corners.frac_().view(-1, 2, 1, 1).unbind(1)
-    steps = torch.arange(0, max(count, grid + 1) * size, size, dtype=torch.int32, device=maps.device)
-    starts = column.add(row + steps[:count, None], alpha=size).view(-1, 1) + steps[: grid + 1]
+    across, down = stored(corners.frac())[..., None, None].unbind(2)
+    pages, lines = (torch.arange(n, dtype=torch.int32, device=maps.device) for n in (count, grid + 1))
+    starts = stored(column.add(row.add(pages[:, None], alpha=size), alpha=size)[..., None].add(lines, alpha=size))
     # A descriptor's cells share their fractions, so whole runs of cells are copied and then blended.
-    runs = maps.view(-1).unfold(0, (grid + 1) * channels, channels).index_select(0, starts.view(-1))
-    runs = runs.view(-1, grid + 1, (grid + 1) * channels)
-    runs = torch.lerp(runs[:, :-1], runs[:, 1:], down)
-    values = torch.lerp(runs[..., :-channels], runs[..., channels:], across).view(*points.shape[:2], -1)
-    return values.div_(torch.linalg.vector_norm(values, dim=2, keepdim=True).add_(floor))
+    runs = take(maps.as_strided((count * size * size - grid, (grid + 1) * channels), (channels, 1)), starts)
+    runs = blend(runs[:, :, :-1], runs[:, :, 1:], down)
+    values = stored(blend(runs[..., :-channels], runs[..., channels:], across)).flatten(2)
+    return stored(values.mul_(stored(torch.linalg.vector_norm(values, dim=2, keepdim=True).add_(floor).reciprocal_())))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ftalign.kernels.primitives import stored, take
+
 OFF_THE_MAP = 1e9
 
 
@@ -20,18 +22,19 @@ def distance_transform(costs: Tensor, offsets: Tensor, penalties: Tensor) -> Ten
     `offsets` (M, 2) are the neighbours' x and y, and `penalties` is (M,). Unlike the separable transform, this
     is exact for a full covariance. Neighbours off the map count as the nearest cell on it, at a great cost.
     """
-    count, rows, columns = costs.shape
-    cells = torch.arange(rows * columns, device=costs.device)
-    index, outside = _neighbours(cells, offsets, rows, columns)
-    reached = costs.flatten(1).T.contiguous().index_select(0, index.T.flatten()).view(len(offsets), -1, count)
-    return reached.add_((penalties + outside).T[..., None]).amin(0).T.reshape(costs.shape)
+    _, rows, columns = costs.shape
+    y, x = (torch.arange(side, device=costs.device) for side in (rows, columns))
+    index, outside = _neighbours(x[None, :], y[:, None], offsets[:, None, None], rows, columns)
+    reached = take(stored(costs.flatten(1).T), index).add_((outside + penalties[:, None, None])[..., None])
+    return stored(reached.amin(0)).permute(2, 0, 1)
 
 
-def _neighbours(cells: Tensor, offsets: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
-    """(C, M) flat neighbours of (C,) flat cells, and (C, M) costs for leaving the map."""
-    x, y = cells[:, None] % columns + offsets[:, 0], cells[:, None] // columns + offsets[:, 1]
+def _neighbours(x: Tensor, y: Tensor, offsets: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
+    """The flat cells at (..., 2) offsets from others, and the costs for leaving the map. All three broadcast."""
+    x, y = x + offsets[..., 0], y + offsets[..., 1]
     inner_x, inner_y = x.clamp(0, columns - 1), y.clamp(0, rows - 1)
-    return inner_y * columns + inner_x, ((x != inner_x) | (y != inner_y)) * OFF_THE_MAP
+    across, down = (stored(off.float() * OFF_THE_MAP) for off in (x != inner_x, y != inner_y))
+    return stored((inner_y * columns).int()) + stored(inner_x.int()), across + down
 
 
 def fit_tree(costs: Tensor, parents: Sequence[int], offsets: Tensor, penalties: Tensor) -> Tensor:
@@ -47,7 +50,9 @@ def fit_tree(costs: Tensor, parents: Sequence[int], offsets: Tensor, penalties: 
         subtrees[parent] = subtrees[parent] + distance_transform(subtrees[part], offsets[part], penalties[part])
     cells = [subtrees[0].flatten(1).argmin(1)]
     for part in range(1, len(parents)):
-        index, outside = _neighbours(cells[parents[part]], offsets[part], rows, columns)
+        parent_cells = cells[parents[part]][:, None]
+        index, outside = _neighbours(parent_cells % columns, parent_cells // columns, offsets[part], rows, columns)
+        index = index.long()
         best = (subtrees[part].flatten(1).gather(1, index) + penalties[part] + outside).argmin(1, keepdim=True)
         cells.append(index.gather(1, best)[:, 0])
     flat = torch.stack(cells, 1)

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ftalign.kernels.primitives import take, weighted_takes
+
 # Rectangles down and across. These need at most six reads each.
 EDGES = ((1, 1), (1, 2), (2, 1))
 ALL_KINDS = (*EDGES, (1, 3), (3, 1), (2, 2))
@@ -55,12 +57,7 @@ def haar_features(integral: Tensor, origins: Tensor, offsets: Tensor, weights: T
     `offsets` and `weights` are (P, F). The result has the integral's type, and is exact if it fits that type.
     An integral of shape (T, B) holds B pictures side by side, and gives (F, N, B) for little more than a copy.
     """
-    index = offsets[..., None] + origins
-    reads = integral.index_select(0, index.view(-1)).view(*offsets.shape, -1)
-    values = reads[0].mul_(weights[0, :, None])
-    for read, weight in zip(reads[1:], weights[1:, :, None], strict=True):
-        values.addcmul_(read, weight)
-    return values.view(offsets.shape[1], origins.shape[0], *integral.shape[1:])
+    return weighted_takes(integral, offsets[..., None] + origins, weights)
 
 
 def quantise(values: Tensor, low: Tensor, scale: Tensor, bins: int) -> Tensor:
@@ -71,5 +68,4 @@ def quantise(values: Tensor, low: Tensor, scale: Tensor, bins: int) -> Tensor:
 def look_up(tables: Tensor, bins: Tensor) -> Tensor:
     """Equation 1 of the hierarchy paper: the (..., N) sums of (..., F, bins) tables' entries at (..., F, N) bins."""
     starts = torch.arange(0, tables.numel(), tables.shape[-1], dtype=torch.int32, device=tables.device)
-    index = bins + starts.view(*tables.shape[:-1], 1)
-    return tables.reshape(-1).index_select(0, index.view(-1)).view(index.shape).sum(-2)
+    return take(tables.flatten(), bins + starts.view(*tables.shape[:-1], 1)).sum(-2)

@@ -1,7 +1,8 @@
 """Mahalanobis distances to several Gaussians at once."""
 
-import torch
 from torch import Tensor
+
+from ftalign.kernels.primitives import product, stored
 
 
 def mahalanobis_maps(features: Tensor, means: Tensor, whitening: Tensor) -> Tensor:
@@ -10,6 +11,7 @@ def mahalanobis_maps(features: Tensor, means: Tensor, whitening: Tensor) -> Tens
     Gaussian p has the mean `means[p]` (D,) and the inverse covariance W W^T, where W is `whitening[p]` (D, D).
     """
     parts, width = means.shape
-    centres = (means[:, None] @ whitening).flatten()
-    white = torch.addmm(-centres, features.reshape(-1, width), whitening.transpose(0, 1).flatten(1))
-    return white.square_().view(*features.shape[:3], parts, width).sum(4).movedim(3, 1)
+    centres = (means[..., None] * whitening).sum(1).view(-1, 1)
+    # Multiplied with the faces innermost, as they lie in memory.
+    white = product(whitening.mT.flatten(0, 1), features.permute(3, 1, 2, 0).flatten(1), -centres)
+    return stored(white.square_().view(parts, width, *features.shape[1:3], -1).sum(1)).permute(3, 0, 1, 2)

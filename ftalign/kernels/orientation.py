@@ -4,22 +4,45 @@ import math
 from functools import reduce
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ftalign.kernels.primitives import product, stored
 
 OCTANTS = 8
 FEW_PIXELS = 1 << 15
+ROUNDING = 2e-6
+# About the gradient energy of a cell of sensor noise.
+ENERGY_FLOOR = 2.0
 
 
-def root_(values: Tensor) -> Tensor:
-    """Square roots in place. A CPU takes five times as long over exact zeros, so those are nudged."""
-    return values.clamp_min_(1e-20).sqrt_()
+def root(values: Tensor) -> Tensor:
+    """Square roots. A CPU takes five times as long over exact zeros, so those are nudged."""
+    return values.clamp_min(1e-20).sqrt_()
 
 
-def _cells(images: Tensor, cell: int) -> tuple[int, int]:
-    height, width = images.shape[1] - 2, images.shape[2] - 2
-    if height % cell or width % cell:
+def _gradients(images: Tensor, cell: int) -> tuple[Tensor, Tensor]:
+    """(N, H + 2, W + 2) images to (H, W, N) central differences."""
+    if (images.shape[1] - 2) % cell or (images.shape[2] - 2) % cell:
         raise ValueError(f"images must be whole cells of {cell} plus a border of 1, got {tuple(images.shape)}")
-    return height // cell, width // cell
+    images = stored(images.permute(1, 2, 0))  # As `warp` lays them out.
+    return images[1:-1, 2:] - images[1:-1, :-2], images[2:, 1:-1] - images[:-2, 1:-1]
+
+
+def _sum_runs(values: Tensor, length: int, dim: int) -> Tensor:
+    first, *others = torch.unflatten(values, dim, (-1, length)).unbind(dim + 1)
+    return reduce(Tensor.add_, others[1:], first + others[0]) if others else first
+
+
+def _cell_sums(planes: list[Tensor], cell: int) -> Tensor:
+    """C planes, each (H, W, N), to (C, H / cell, W / cell, N)."""
+    # Stacking first takes fewer calls, and summing first moves less memory.
+    if not is_dynamo_compiling() and planes[0].numel() < FEW_PIXELS:
+        rows = _sum_runs(torch.stack(planes), cell, 1)
+    else:
+        rows = torch.stack([_sum_runs(plane, cell, 0) for plane in planes])
+    return stored(_sum_runs(rows, cell, 2))
 
 
 def orientation_channels(images: Tensor, bins: int = 8, cell: int = 1) -> Tensor:
@@ -28,25 +51,17 @@ def orientation_channels(images: Tensor, bins: int = 8, cell: int = 1) -> Tensor
     The outer pixels only feed the central differences. Bin k is centred on the direction 2 pi k / bins from
     +x towards +y, and a gradient is shared linearly between the two nearest bins.
     """
-    count, (rows, columns) = len(images), _cells(images, cell)
+    dx, dy = _gradients(images, cell)
+    magnitude = stored(root(torch.addcmul(dx * dx, dy, dy)))
     # Negated, so that atan2's range of -pi to pi starts at +x.
-    dx = images[:, 1:-1, :-2] - images[:, 1:-1, 2:]
-    dy = images[:, :-2, 1:-1] - images[:, 2:, 1:-1]
-    position = torch.atan2(dy, dx).add_(math.pi).mul_(bins / (2 * math.pi)).flatten(1)
-    magnitude = root_(dx.square_().addcmul_(dy, dy)).flatten(1)
-
-    cells = torch.arange(rows * columns, dtype=torch.int32, device=images.device).view(rows, 1, columns, 1)
-    cell_of_pixel = cells.expand(rows, cell, columns, cell).reshape(-1)
-    index = torch.add(cell_of_pixel, position.int(), alpha=rows * columns).long()
-    # One spare bin catches a whole turn.
-    whole, upper = images.new_zeros(2, count, (bins + 1) * rows * columns)
-    whole.scatter_add_(1, index, magnitude)
-    upper.scatter_add_(1, index, position.frac_().mul_(magnitude))
-
-    channels, upper = (part.view(count, bins + 1, rows, columns) for part in (whole.sub_(upper), upper))
-    channels[:, 1:] += upper[:, :-1]
-    channels[:, 0] += channels[:, bins]
-    return channels[:, :bins].clamp_min(0)
+    position = stored(torch.atan2(dy.neg_(), dx.neg_()).add_(math.pi).mul_(bins / (2 * math.pi)))
+    # A bin's share is a second difference of ramps, which can be summed first and so need no scatter.
+    ramps = [(position - k).clamp_min_(0).mul_(magnitude) for k in range(1, bins)]
+    sums = _cell_sums([magnitude, position * magnitude, *ramps], cell)
+    beyond = sums[1:] - F.pad(sums[2:], (0, 0, 0, 0, 0, 0, 0, 1))
+    channels = torch.cat([sums[:1] - beyond[:1] + beyond[-1:], beyond[:-1] - beyond[1:]])
+    # Rounding leaves a little in empty bins, which a square root would magnify.
+    return stored(channels.sub_(sums[:1], alpha=ROUNDING).clamp_min_(0)).permute(3, 0, 1, 2)
 
 
 def _octant_planes(dx: Tensor, dy: Tensor) -> list[Tensor]:
@@ -61,25 +76,24 @@ def octant_mixing(device: torch.device) -> Tensor:
     return torch.stack(_octant_planes(angles.cos(), angles.sin())).inverse().float().to(device)
 
 
-def _sum_runs(values: Tensor, length: int, dim: int) -> Tensor:
-    first, *others = torch.unflatten(values, dim, (-1, length)).unbind(dim + 1)
-    return reduce(Tensor.add_, others[1:], first + others[0]) if others else first
-
-
 def octant_channels(images: Tensor, cell: int, mixing: Tensor) -> Tensor:
     """As `orientation_channels` with 8 bins, but a gradient is split into its parts along the two nearest directions.
 
     That needs no angle and no scatter. `mixing` is `octant_mixing` on the images' device. Empty bins may round
     to just below zero.
     """
-    _cells(images, cell)
-    images = images.permute(1, 2, 0)  # As `warp` lays them out.
-    dx, dy = images[1:-1, 2:] - images[1:-1, :-2], images[2:, 1:-1] - images[:-2, 1:-1]
-    planes = _octant_planes(dx, dy)
-    # Stacking first takes fewer calls, and summing first moves less memory.
-    if dx.numel() < FEW_PIXELS:
-        rows = _sum_runs(torch.stack(planes), cell, 1)
-    else:
-        rows = torch.stack([_sum_runs(plane, cell, 0) for plane in planes])
-    sums = _sum_runs(rows, cell, 2)
-    return (mixing @ sums.flatten(1)).view(sums.shape).permute(3, 0, 1, 2)
+    sums = _cell_sums(_octant_planes(*_gradients(images, cell)), cell)
+    return product(mixing, sums.flatten(1)).view(sums.shape).permute(3, 0, 1, 2)
+
+
+def normalise_cells(cells: Tensor, cell: int) -> Tensor:
+    """(OCTANTS, h, w, ...) histograms to (OCTANTS + 2, h, w, ...) uint8.
+
+    The channels are the orientations and their sum, divided by the energy nearby, and the energy itself.
+    """
+    energy = stored(cells.sum(0, keepdim=True))
+    near = stored(F.pad(energy, (0, 0) * (cells.ndim - 3) + (1, 1, 1, 1)))
+    near = (near[:, :-2] + near[:, 1:-1]).add_(near[:, 2:])
+    gain = (near[:, :, :-2] + near[:, :, 1:-1]).add_(near[:, :, 2:]).div_(9).add_(ENERGY_FLOOR).reciprocal_()
+    channels = cells * stored(gain), energy * gain / 2, energy / cell**2 / 4
+    return torch.cat([root(part).mul_(160).clamp_max_(255).int().byte() for part in channels])

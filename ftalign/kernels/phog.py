@@ -1,13 +1,14 @@
 """The part-based paper's PHOG descriptor (its section 2.1), pooled from orientation channels."""
 
-from functools import cache
+from functools import cache, reduce
+from operator import add
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ftalign.kernels.integral import integral_image
-from ftalign.kernels.orientation import root_
+from ftalign.kernels.fusion import constant
+from ftalign.kernels.orientation import root as square_root
+from ftalign.kernels.primitives import integers, stored, take
 
 # In summed gradients a cell: keeps the noise of a flat patch from being scaled up to look like edges.
 FLOOR = 0.5
@@ -30,12 +31,31 @@ def phog_regions(levels: int) -> tuple[tuple[int, int, int, int], ...]:
     return tuple(regions)
 
 
+def _box_means(cells: Tensor, levels: int, steps: int) -> dict[tuple[int, int], Tensor]:
+    """From (H, W, ...) channel pixels, the means of each region's height and width, at every place where it fits."""
+
+    def joined(means: Tensor, dim: int, apart: int, count: int = 2) -> Tensor:
+        length = means.shape[dim] - apart * (count - 1)
+        return stored(reduce(add, (means.narrow(dim, n * apart, length) for n in range(count))) / count)
+
+    found = {(1, 1): joined(joined(cells, 0, 1, steps), 1, 1, steps) if steps > 1 else cells}
+    for side in (2**level for level in range(levels)):
+        found[side, 2 * side] = joined(found[side, side], 1, side * steps)
+        found[2 * side, side] = joined(found[side, side], 0, side * steps)
+        found[2 * side, 2 * side] = joined(found[side, 2 * side], 0, side * steps)
+    return found
+
+
+@constant
 @cache
-def _sizes(levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (S, 2) heights and widths that occur, and which of them each region has."""
-    regions = np.array(phog_regions(levels))
-    sizes, which = np.unique(regions[:, 2:] - regions[:, :2], axis=0, return_inverse=True)
-    return sizes, which.ravel()
+def _region_places(levels: int, steps: int, height: int, width: int) -> tuple[tuple[int, int], ...]:
+    """For each region of the first window, its place among all `_box_means`, flat and end to end, and its row stride."""
+    sides, firsts, first = [2**level for level in range(levels)], {}, 0
+    for down, across in [(1, 1), *((a * side, b * side) for side in sides for a, b in ((1, 2), (2, 1), (2, 2)))]:
+        firsts[down, across] = first, (stride := width - across * steps + 1)
+        first += (height - down * steps + 1) * stride
+    places = ((*firsts[bottom - top, right - left], top, left) for top, left, bottom, right in phog_regions(levels))
+    return tuple((first + (top * stride + left) * steps, stride) for first, stride, top, left in places)
 
 
 def dense_phog(channels: Tensor, levels: int, steps: int = 1, root: bool = False) -> Tensor:
@@ -44,27 +64,16 @@ def dense_phog(channels: Tensor, levels: int, steps: int = 1, root: bool = False
     A window is 2 ** `levels` cells a side, each of `steps` channel pixels, and moves one channel pixel at a time.
     A region's histogram is its mean over the window's mean of all bins, or the square root of that.
     """
-    count, bins, height, width = channels.shape
-    window = steps * 2**levels
-    rows, columns = height - window + 1, width - window + 1
-    regions = np.array(phog_regions(levels)) * steps
-    sizes, size_of_region = _sizes(levels)
-
+    _, bins, height, width = channels.shape
     # Faces lie innermost, so that each read below moves a run of values and not a single one.
-    # Double precision, because a flat region's sum is a small difference of large ones.
-    integral = integral_image(channels, torch.float64).permute(2, 3, 1, 0).contiguous()
-    means = channels.new_zeros(len(sizes), height, width, bins, count)
-    for plane, (down, across) in zip(means, (sizes * steps).tolist(), strict=True):
-        strips = integral[down:] - integral[:-down]
-        plane[: height - down + 1, : width - across + 1] = (strips[:, across:] - strips[:, :-across]) / (down * across)
-    gain = 1 / (means[int(size_of_region[0]), :rows, :columns].mean(2, keepdim=True) + FLOOR / bins)
+    *_, whole = boxes = _box_means(stored(channels.permute(2, 3, 1, 0)), levels, steps).values()
+    means, gain = torch.cat([box.flatten(0, 1) for box in boxes]), 1 / (whole.mean(2, keepdim=True) + FLOOR / bins)
     if root:
-        means, gain = root_(means), root_(gain)
-
-    windows = np.arange(rows)[:, None] * width + np.arange(columns)
-    index = windows[..., None] + (size_of_region * height + regions[:, 0]) * width + regions[:, 1]
-    values = means.view(-1, bins * count).index_select(0, torch.tensor(index.ravel(), device="cpu").to(channels.device))
-    return values.view(rows, columns, -1, count).mul_(gain).permute(3, 0, 1, 2)
+        means, gain = square_root(means), square_root(gain)
+    first, stride = integers(_region_places(levels, steps, height, width), channels.device).unbind(1)
+    y, x = (torch.arange(side, dtype=torch.int32, device=channels.device)[:, None] for side in whole.shape[:2])
+    values = take(stored(means), stored((first + y * stride)[:, None] + x))
+    return stored(values.mul_(stored(gain)[:, :, None])).flatten(2, 3).permute(3, 0, 1, 2)
 
 
 def phog(channels: Tensor, levels: int, root: bool = False) -> Tensor:

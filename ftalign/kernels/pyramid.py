@@ -2,27 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ftalign.kernels.chunks import rows_per_chunk
+from ftalign.kernels.fusion import any_size, fused
+from ftalign.kernels.primitives import low_bytes, take_words
+from ftalign.kernels.transfer import pack, upload
 
+LEVELS = 12
 # Halved rows are padded to whole runs, so that one gather of runs serves pictures of every width.
 RUN = 64
 # Indices into the buffer are 32-bit.
 MAX_BYTES = 2**31 - 1
-EVEN_BYTES = 0x00FF00FF
-CHUNKS_A_PIECE = 6
+LANES = 0x0001000100010001
+# Fewer runs are halved sooner than compiled code can be called.
+FEW_RUNS = 512
+CHUNKS_A_PIECE = 5
 
 
 @dataclass(frozen=True)
 class Pyramid:
-    """`pixels` is (T,) uint8. `table` is (B, L, 5) int32: offset, row stride, width, height, reduction.
+    """`pixels` is (T,) uint8. `host_table` is (B, LEVELS, 5) int32: offset, row stride, width, height, reduction.
 
-    A picture with fewer than L levels repeats its last one. `host_table` is the same table in NumPy.
+    A small picture repeats its last level. `table` is the same on the device, as (B * LEVELS, 5).
     """
 
     pixels: Tensor
@@ -36,106 +44,109 @@ class Pyramid:
     def __len__(self) -> int:
         return len(self.host_table)
 
+    @property
+    def sizes(self) -> Tensor:
+        """(B, 2) widths and heights."""
+        return self.table[::LEVELS, 2:4]
+
     def level(self, images: Sequence[int], level: int) -> Tensor:
         """One level of pictures that share a size, as (len(images), h, w) uint8."""
-        offsets = self.host_table[images, level, 0]
+        offsets = self.host_table[images, level, 0].tolist()
         _, stride, width, height, _ = self.host_table[images[0], level].tolist()
-        steps = np.unique(np.diff(offsets)).tolist() or [0]
-        if len(steps) == 1 and steps[0] >= 0:
-            return self.pixels.as_strided((len(images), height, width), (steps[0], stride, 1), int(offsets[0]))
+        step, *others = {second - first for first, second in pairwise(offsets)} or {0}
+        if not others and step >= 0:
+            return self.pixels.as_strided((len(images), height, width), (step, stride, 1), offsets[0])
         return torch.stack([self.level([image], level)[0] for image in images])
 
 
-def build_pyramid(stacks: Sequence[Tensor], device: torch.device) -> Pyramid:
-    """Pack uint8 pictures, each (H, W) or a (B, H, W) stack, and halve them all together."""
-    return PyramidPlan([tuple(stack.shape) for stack in stacks], device).build(stacks)
+class _Plan(NamedTuple):
+    """All that depends on the pictures' shapes alone.
+
+    `bounds[level]` says where each stack's part of that level begins, and the last ends. `starts` (2, R) says
+    where the upper and the lower source of each run of the halved levels begin.
+    """
+
+    size: int
+    table: Tensor
+    host_table: np.ndarray
+    bounds: list[list[int]]
+    starts: Tensor
 
 
-class PyramidPlan:
-    """All that depends on the pictures' shapes alone, which a video's frames can share."""
+def build_pyramid(stacks: Sequence[Tensor], device: torch.device, depth: int = LEVELS - 1) -> Pyramid:
+    """Pack uint8 pictures, each (H, W) or a (B, H, W) stack, and halve them all together, up to `depth` times."""
+    size, table, host_table, bounds, starts = _plan(tuple(stack.shape for stack in stacks), device, depth)
+    pixels = torch.empty(size, dtype=torch.uint8, device=device)
+    words, most = any_size(pixels.view(torch.int64), 0), 2 * rows_per_chunk(device, 1)
 
-    def __init__(self, shapes: Sequence[tuple[int, ...]], device: torch.device) -> None:
-        counts = [shape[0] if len(shape) == 3 else 1 for shape in shapes]
-        sizes = np.repeat([shape[-2:] for shape in shapes], counts, axis=0)
-        height, width = sizes.T
-        # Each picture's depth depends on its own size alone, so results do not depend on the batch.
-        top = np.minimum(np.log2(sizes.min(1)), np.log2(sizes.max(1)) - 4).clip(0).astype(np.int64)
-        levels = np.arange(top.max() + 1)[:, None]
-        heights, widths = np.where(levels <= top, height >> levels, 0), width >> levels
-        strides = np.where(levels == 0, widths, -(-widths // RUN) * RUN)
-        ends = (heights * strides).cumsum().reshape(heights.shape)
-        offsets = ends - heights * strides
-        # Reads with zero weight may pass the last pixel by a row and a run.
-        self.total = int(ends[-1, -1] + strides.max() + 2 * RUN)
-        if self.total > MAX_BYTES:
-            raise ValueError(f"at most 1,500 megapixels can be processed together, got {ends[0, -1] / 1e6:,.0f}")
+    def halve(begin: int, end: int) -> None:
+        for first in range(begin, end, most):
+            last, origin = min(first + most, end), bounds[1][0]
+            own = starts[:, (first - origin) // RUN : (last - origin) // RUN].contiguous()
+            means = _halved(words, own) if own.shape[1] < FEW_RUNS else _halved_fused(words, any_size(own, 1))
+            pixels[first:last] = means.view(torch.uint8).view(-1)
 
-        table = np.stack(np.broadcast_arrays(offsets, strides, widths, heights, 1 << levels), -1)
-        self.host_table = table[np.minimum(levels.T, top[:, None]), np.arange(len(top))[:, None]].astype(np.int32)
-        self.table = torch.tensor(self.host_table, device="cpu").to(device)
-        self.starts: Sequence[Tensor] = []
-        if len(levels) > 1:
-            self.starts = _source_runs(offsets[:-1], strides[:-1], heights[1:], strides[1:] // RUN, device)
-        # (L, stacks + 1): where each stack's part of each level begins, and the last ends.
-        self.bounds = np.concatenate([offsets[:, :1], ends[:, np.cumsum(counts) - 1]], 1)
-        # A CPU halves a few pictures as soon as it has copied them, while they are still in its cache.
-        pieces = self.bounds[0, 1:-1] // (CHUNKS_A_PIECE * rows_per_chunk(device, 1))
-        self.pieces = [0, *(np.flatnonzero(np.diff(pieces, prepend=0)) + 1).tolist(), len(shapes)]
-
-    def build(self, stacks: Sequence[Tensor]) -> Pyramid:
-        pixels = torch.empty(self.total, dtype=torch.uint8, device=self.table.device)
-
-        def halve(level: int, first: int, last: int) -> None:
-            origin, begin, end = self.bounds[level, [0, first, last]].tolist()
-            starts = self.starts[level - 1][:, (begin - origin) // RUN : (end - origin) // RUN]
-            _halve(pixels, starts, pixels[begin:end].view(-1, RUN))
-
-        for first, last in pairwise(self.pieces):
-            begin, end = self.bounds[0, [first, last]].tolist()
-            _pack([stack.reshape(-1) for stack in stacks[first:last]], pixels[begin:end])
-            if self.starts:
-                halve(1, first, last)
-        for level in range(2, len(self.bounds)):
-            halve(level, 0, len(stacks))
-        return Pyramid(pixels, self.table, self.host_table)
+    # A CPU halves a few pictures as soon as it has copied them, while they are still in its cache.
+    first, piece = 0, CHUNKS_A_PIECE * rows_per_chunk(device, 1)
+    for last, end in enumerate(bounds[0][1:], 1):
+        if last == len(stacks) or end - bounds[0][first] >= piece:
+            pack(stacks[first:last], pixels[bounds[0][first] : end])
+            if len(bounds) > 1:
+                halve(bounds[1][first], bounds[1][last])
+            first = last
+    for level in bounds[2:]:
+        halve(level[0], level[-1])
+    return Pyramid(pixels, table, host_table)
 
 
-def _pack(flat: list[Tensor], out: Tensor) -> None:
-    devices = {piece.device for piece in flat}
-    if devices == {out.device}:
-        torch.cat(flat, out=out)
-    elif len(devices) == 1:
-        out.copy_(flat[0] if len(flat) == 1 else torch.cat(flat))  # One upload, not one a picture.
-    else:
-        torch.cat([piece.to(out.device) for piece in flat], out=out)
+def _halved(words: Tensor, starts: Tensor) -> Tensor:
+    """The rounded 2x2 means of the runs at (2, R) `starts`, as `low_bytes`."""
+    # Each 16 bits of a word end as one sum, with no strided or widening pass.
+    rows = take_words(words, starts, 2 * RUN // 8)
+    (upper, lower), ones = rows.unbind(), LANES >> 64 - 8 * rows.element_size()
+    # A pair counts as left + 256 * right, so taking away 255 * right leaves their sum.
+    upper_right, lower_right = (rows >> 8).bitwise_and_(255 * ones).unbind()
+    sums = (upper + lower).sub_(upper_right, alpha=255).sub_(lower_right, alpha=255)
+    return low_bytes(sums.add_(2 * ones).bitwise_right_shift_(2))
 
 
-def _source_runs(
-    offsets: np.ndarray, strides: np.ndarray, rows: np.ndarray, runs: np.ndarray, device: torch.device
-) -> Sequence[Tensor]:
-    """For each halved level, (2, R): where the upper and lower source of each of its runs start."""
-    counts = (rows * runs).ravel()
-    columns = np.stack([counts, counts.cumsum() - counts, runs.ravel(), offsets.ravel(), strides.ravel()])
-    blocks = torch.tensor(columns, dtype=torch.int32, device="cpu").to(device)
-    total = int(counts.sum())
-    block = torch.repeat_interleave(blocks[0], output_size=total)
-    _, first, per_row, offset, stride = (column.index_select(0, block) for column in blocks)
-    run = torch.arange(total, dtype=torch.int32, device=device).sub_(first)
-    row = torch.div(run, per_row, rounding_mode="trunc")
-    upper = offset.add_(row * stride, alpha=2).add_(run.sub_(row * per_row), alpha=2 * RUN)
-    return torch.stack([upper, upper + stride]).split((rows * runs).sum(1).tolist(), 1)
+_halved_fused = fused(_halved)
 
 
-def _halve(pixels: Tensor, starts: Tensor, out: Tensor) -> None:
-    """Write the rounded 2x2 means of the (2, R) source runs into `out`, (R, RUN)."""
-    runs = pixels.unfold(0, 2 * RUN, 1)
-    rows = 2 * rows_per_chunk(pixels.device, RUN)
-    for first in range(0, out.shape[0], rows):
-        chunk, target = starts[:, first : first + rows].unbind(), out[first : first + rows]
-        # Four pixels to an int32, which ends as two 16-bit sums, with no strided or widening pass.
-        # A pair counts as left + 256 * right, so taking away 255 * right leaves their sum.
-        upper, lower = (runs.index_select(0, half).view(torch.int32) for half in chunk)
-        sums = upper + lower
-        for quads in (upper, lower):
-            sums.sub_(quads.bitwise_right_shift_(8).bitwise_and_(EVEN_BYTES), alpha=255)
-        target.copy_(sums.add_(0x00020002).bitwise_right_shift_(2).view(torch.int16))
+@lru_cache(4)  # The frames of a video share one.
+def _plan(shapes: tuple[torch.Size, ...], device: torch.device, depth: int) -> _Plan:
+    # Plain Python, since a picture has too few levels to pay for an array operation.
+    counts = [shape[0] if len(shape) == 3 else 1 for shape in shapes]
+    sizes = [shape[-2:] for shape, count in zip(shapes, counts, strict=True) for _ in range(count)]
+    firsts, ends = list(accumulate(counts, initial=0)), list(accumulate((h * w for h, w in sizes), initial=0))
+    tables = [[start, width, width, height, 1] for start, (height, width) in zip(ends, sizes, strict=False)]
+    # Each picture's depth depends on its own size alone, so results do not depend on the batch.
+    tops = [min(min(size).bit_length() - 1, max(size).bit_length() - 5, depth) for size in sizes]
+    bounds, blocks, end, rows = [[ends[first] for first in firsts]], [], ends[-1] // RUN * RUN + RUN, 0
+    for level in range(1, max(tops) + 1):
+        ends = [end]
+        for table, top in zip(tables, tops, strict=True):
+            if level <= top:
+                source, stride, width, height, _ = table[-5:]
+                runs, height = -(-(width // 2) // RUN), height // 2
+                table += end, runs * RUN, width // 2, height, 1 << level
+                blocks.append((height, runs, stride, source - 2 * stride * rows))
+                end, rows = end + height * runs * RUN, rows + height
+            ends.append(end)
+        bounds.append([ends[first] for first in firsts])
+    # Reads with zero weight may pass the last pixel by a row and a run.
+    size = end + (max(width for _, width in sizes) // RUN + 4) * RUN
+    if size > MAX_BYTES:
+        raise ValueError(f"at most 1,500 megapixels can be processed together, got {bounds[0][-1] / 1e6:,.0f}")
+    host_table = np.array([table + table[-5:] * (LEVELS - len(table) // 5) for table in tables], np.int32)
+    table, starts = (upload(array, device) for array in (host_table.reshape(-1, 5), _source_runs(blocks)))
+    return _Plan(size, table, host_table.reshape(-1, LEVELS, 5), bounds, starts)
+
+
+def _source_runs(blocks: list[tuple[int, int, int, int]]) -> np.ndarray:
+    """`_Plan.starts`, from each halved picture's rows, runs a row, source stride, and source of row 0 of all."""
+    columns = np.array(blocks, np.int64).reshape(-1, 4).T
+    runs, strides, sources = columns[1:].repeat(columns[0], 1)
+    upper = sources + 2 * (strides * np.arange(len(runs)) - RUN * (runs.cumsum() - runs))
+    starts = np.array([upper.repeat(runs), (upper + strides).repeat(runs)])
+    return (starts + np.arange(0, 2 * RUN * starts.shape[1], 2 * RUN)).astype(np.int32)

@@ -5,6 +5,9 @@ from torch import Tensor
 
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 
+# Up to this many are compared all against all, which takes far fewer steps.
+FEW_BOXES = 96
+
 
 def box_overlap(first: Tensor, second: Tensor, of_smaller: bool = False) -> Tensor:
     """Intersection over union, or over the smaller area, of (..., 4) boxes that broadcast together."""
@@ -21,14 +24,18 @@ def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of
     """
     order = scores.argsort(descending=True, stable=True)
     order = order[groups[order].argsort(stable=True)]
-    boxes = boxes[order]
-    first, second = _nearby_pairs(boxes, groups[order])
+    boxes, groups = boxes[order], groups[order]
+    if len(order) <= FEW_BOXES:
+        clash = (box_overlap(boxes[:, None], boxes, of_smaller) > threshold) & (groups[:, None] == groups)
+        better, worse = clash.triu_(1).nonzero().unbind(1)
+    else:
+        first, second = _nearby_pairs(boxes, groups)
 
-    def clashes(one: Tensor, other: Tensor) -> Tensor:
-        return box_overlap(boxes.index_select(0, one), boxes.index_select(0, other), of_smaller) > threshold
+        def clashes(one: Tensor, other: Tensor) -> Tensor:
+            return box_overlap(boxes.index_select(0, one), boxes.index_select(0, other), of_smaller) > threshold
 
-    clash = map_chunks(clashes, rows_per_chunk(boxes.device, 4), first, second).nonzero()[:, 0]
-    better, worse = torch.minimum(first, second)[clash], torch.maximum(first, second)[clash]
+        clash = map_chunks(clashes, rows_per_chunk(boxes.device, 4), first, second).nonzero()[:, 0]
+        better, worse = torch.minimum(first, second)[clash], torch.maximum(first, second)[clash]
 
     # A box is kept if no kept box beats it. Iterating that rule settles on the greedy result in a few rounds.
     kept = torch.ones_like(order)

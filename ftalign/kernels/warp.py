@@ -1,39 +1,48 @@
 """Anti-aliased bilinear sampling from a pyramid. Outside a picture its edge pixels repeat."""
 
+from math import log2
+
 import torch
 from torch import Tensor
 
-from ftalign.kernels.pyramid import Pyramid
+from ftalign.kernels.primitives import blend, stored, take
+from ftalign.kernels.pyramid import LEVELS, Pyramid
 
 # Samples come from the level on which neighbours lie between this and twice this many pixels apart.
 MIN_STEP = 0.8
 
 
-def warp(pyramid: Pyramid, image_index: Tensor, transforms: Tensor, height: int, width: int) -> Tensor:
+def warp(
+    pyramid: Pyramid, image_index: Tensor, transforms: Tensor, height: int, width: int, spacing: float = 1.0
+) -> Tensor:
     """(N, height, width) patches, from 0 to 255.
 
-    `transforms` (N, 2, 3) map a pixel's offset from the patch's centre to its place in the picture.
+    `transforms` (N, 2, 3) map a pixel's offset from the patch's centre, times `spacing`, to its place in the picture.
     The patches lie innermost in memory, so that even small ones are worked on in long runs.
     """
-    step = torch.hypot(transforms[:, 0, 0], transforms[:, 1, 0]) / MIN_STEP
-    level = step.log2_().clamp_(0, pyramid.table.shape[1] - 1).long()
-    levels = pyramid.table[image_index, level].T.contiguous()
-    offset, stride, sides, reduction = levels[0], levels[1], levels[2:4, None, None], levels[4].float()
-    across, down, centre = (transforms.permute(2, 1, 0).contiguous() / reduction)[:, :, None].unbind()
-    ticks = {
-        n: torch.arange((1 - n) / 2, n / 2, dtype=step.dtype, device=step.device)[:, None] for n in {width, height}
-    }
-    rows = torch.addcmul(centre + (0.5 / reduction - 0.5), down, ticks[height])
-    grid = torch.addcmul(rows[:, :, None], across[:, None], ticks[width]).clamp_min_(0).clamp_max_((sides - 1).float())
-    column, row = grid.int().unbind()
-    right, lower = grid.frac_().unbind()
-    upper = column.addcmul_(row, stride).add_(offset)
+    columns = stored(transforms.permute(2, 1, 0))
+    level = torch.hypot(*columns[0].unbind()).mul_(spacing / MIN_STEP).log2_().clamp_(0, LEVELS - 1).long()
+    levels = stored(take(pyramid.table, level.add_(image_index, alpha=LEVELS)).T)
+    offset, stride, _, _, reduction = levels.unbind()
+    shrink = reduction.float().reciprocal_()
+    across, down, centre = stored(columns * shrink)[:, :, None, None].unbind()
+    ticks = {n: _ticks(n, spacing, transforms.device) for n in {width, height}}
+    rows = torch.addcmul(stored(centre.add(shrink, alpha=0.5) - 0.5), down, ticks[height][:, None])
+    axes = (stored(part).unbind() for part in (rows, across * ticks[width], levels[2:4].float() - 1))
+    x, y = (torch.add(start, along).clamp_min_(0).clamp_max_(last) for start, along, last in zip(*axes, strict=True))
+    upper, following = x.int().addcmul_(y.int(), stride).add_(offset), pyramid.pixels[1:]
+    right, lower = x.frac_(), y.frac_()
 
-    index, right, following = upper.view(-1), right.view(-1), pyramid.pixels[1:]
+    def along_row(index: Tensor) -> Tensor:
+        return blend(take(pyramid.pixels, index).float(), take(following, index).float(), right)
 
-    def along_row() -> Tensor:
-        return pyramid.pixels.index_select(0, index).float().lerp_(following.index_select(0, index).float(), right)
+    return blend(along_row(upper), along_row(upper + stride), lower).permute(2, 0, 1)
 
-    above = along_row()
-    upper.add_(stride)
-    return above.lerp_(along_row(), lower.view(-1)).view_as(lower).permute(2, 0, 1)
+
+def level_for(step: float) -> int:
+    """The level from which samples are taken that lie `step` pixels apart."""
+    return min(int(log2(max(step / MIN_STEP, 1))), LEVELS - 1)
+
+
+def _ticks(count: int, spacing: float, device: torch.device) -> Tensor:
+    return torch.arange((1 - count) / 2, count / 2, dtype=torch.float32, device=device).mul_(spacing)[:, None]

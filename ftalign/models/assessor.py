@@ -1,11 +1,12 @@
 """How far a fit can be trusted."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from ftalign.kernels.primitives import product, stored
 from ftalign.models.fit import Fit
 from ftalign.models.hybrid import Experts
 from ftalign.models.module import BufferModule
@@ -56,11 +57,12 @@ class ErrorModel(BufferModule):
     weights: Tensor
     bias: Tensor
     usual: Tensor
+    matrices = ("weights",)
 
     def forward(self, fit: Fit, mean: Tensor, layout: Layout) -> Verdict:
         votes = [experts(own.float()) for experts, own in zip(self.experts, fit.descriptors, strict=True)]
         clues = error_clues(fit, votes, mean, layout)
-        guesses = torch.addmm(self.bias, clues, self.weights)
+        guesses = product(stored(clues), self.weights, self.bias)
         unmoved = torch.zeros_like(fit.shapes), torch.zeros_like(guesses[:, 0])
         return Verdict(fit.poses, fit.shapes, guesses, guesses[:, -1], clues[:, -4:], *unmoved)
 
@@ -84,8 +86,14 @@ class Assessor(BufferModule):
     fit_tolerance: float
     point_tolerance: float
 
+    @classmethod
+    def untrained(cls, errors: ErrorModel, fit_tolerance: float, point_tolerance: float) -> Self:
+        """Gives one half for everything."""
+        return cls(errors, errors.bias.new_zeros(9), errors.bias.new_zeros(12), fit_tolerance, point_tolerance)
+
     def forward(self, whole: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         """(N,) quality and (N, K) confidence."""
-        quality = whole @ self.fit_weights[:-1] + self.fit_weights[-1]
-        shared = whole @ self.point_weights[own.shape[2] : -1] + self.point_weights[-1]
-        return quality.sigmoid(), (own @ self.point_weights[: own.shape[2]] + shared[:, None]).sigmoid()
+        for_own, for_whole, bias = self.point_weights[:, None].split([own.shape[2], whole.shape[1], 1])
+        quality = product(whole, self.fit_weights[:-1, None], self.fit_weights[-1])
+        confidence = product(own.flatten(0, 1), for_own).view(own.shape[:2]) + product(whole, for_whole, bias)
+        return quality[:, 0].sigmoid(), confidence.sigmoid_()

@@ -8,11 +8,13 @@ from torch import Tensor
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.descriptors import grid_offsets
 from ftalign.kernels.haar import corner_offsets, haar_features, look_up, quantise
+from ftalign.kernels.integral import integral_image
+from ftalign.kernels.orientation import normalise_cells
+from ftalign.kernels.primitives import stored, take
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.cascade import HaarClassifier, channel_integral
+from ftalign.models.cascade import HaarClassifier
 from ftalign.models.fit import Octants, histograms
 from ftalign.models.module import BufferModule
-from ftalign.models.scanner import normalise_cells
 
 # Sizes the chunks of faces whose maps are computed side by side: 64 on a CPU.
 FACE_CELLS = 4096
@@ -33,8 +35,11 @@ class ChannelView(BufferModule):
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
         """(N, C, cells, cells) uint8."""
         cell = self.octants.cell
-        cells = histograms(pyramid, image_index, poses, self.cells * self.stride, self.cells * cell, self.octants)
-        return normalise_cells(cells, cell)
+
+        def channels(pixels: Tensor) -> Tensor:
+            return stored(stored(normalise_cells(self.octants(pixels).movedim(0, 3), cell)).movedim(3, 0))
+
+        return histograms(pyramid, image_index, poses, self.cells * self.stride, self.cells * cell, channels)
 
     def corner_at(self, points: Tensor) -> Tensor:
         """The top left cell, unrounded, of a patch centred on each of the (..., 2) points."""
@@ -49,10 +54,10 @@ class ChannelView(BufferModule):
         steps = torch.arange(max(count, channels, size), device=planes.device)
         starts = (corners[..., 1] * width + corners[..., 0]).long() + steps[:count, None] * (channels * height * width)
         rows = starts[..., None, None] + (steps[:channels, None] * height + steps[:size]) * width
-        runs = planes.reshape(-1).unfold(0, size, 1)
+        runs = stored(planes).as_strided((planes.numel() - size + 1, size), (1, 1))
 
         def squares(of_points: Tensor) -> Tensor:
-            return runs.index_select(0, of_points.flatten()).view(*of_points.shape, size).movedim(1, 4).contiguous()
+            return stored(stored(take(runs, of_points)).movedim(1, 4))
 
         return map_chunks(squares, rows_per_chunk(planes.device, count * channels * size**2), rows.transpose(0, 1))
 
@@ -74,7 +79,7 @@ class PointClassifiers(BufferModule):
         corners = (view.corner_at(points) - middle).round().clamp(0, view.cells - view.window - self.search + 1)
 
         def maps(index: Tensor, frames: Tensor, starts: Tensor) -> Tensor:
-            integral = channel_integral(view(pyramid, index, frames))
+            integral = integral_image(view(pyramid, index, frames), torch.float32)
             return self._confidence(view.cut(integral, starts, view.window + self.search))
 
         found = map_chunks(maps, rows_per_chunk(poses.device, FACE_CELLS), image_index, poses, corners)
@@ -93,13 +98,14 @@ class PointClassifiers(BufferModule):
         # Point first, so that a CPU can take a cacheful of points at a time.
         offsets = corner_offsets(learners.corners, regions[..., 0]).unflatten(1, (points, -1)).transpose(0, 1)
         offsets = offsets + steps[:points, None, None] * regions[0, ..., 0].numel()
-        weights = learners.weights.unflatten(1, (points, -1)).transpose(0, 1)
+        weights = learners.weights.float().unflatten(1, (points, -1)).transpose(0, 1)
         per_learner = (part.unflatten(0, (points, -1)) for part in (learners.low, learners.scale, learners.tables))
-        flat = regions.view(-1, count).squeeze(1)
+        flat = regions.view(-1, count)
 
         def votes(reads: Tensor, signs: Tensor, low: Tensor, scale: Tensor, tables: Tensor) -> Tensor:
-            values = haar_features(flat, origins, *(part.transpose(0, 1).flatten(1) for part in (reads, signs)))
-            return look_up(tables, quantise(values.view(*low.shape, -1), low, scale, tables.shape[2]))
+            values = haar_features(flat, origins, *(stored(part.transpose(0, 1).flatten(1)) for part in (reads, signs)))
+            bins = quantise(values.view(*low.shape, -1, count), low[..., None], scale[..., None], tables.shape[2])
+            return look_up(tables, bins.flatten(2))
 
         rows = rows_per_chunk(regions.device, offsets.shape[2] * search**2 * count)
         return map_chunks(votes, rows, offsets, weights, *per_learner).view(points, search, search, count).movedim(3, 0)

@@ -48,7 +48,7 @@ def propose(scanner: Scanner, cascade: Cascade, pyramid: Pyramid, min_size: floa
     image_index, boxes, scores = (torch.cat(column) for column in zip(*found, strict=True))
     poses = similarity.from_boxes(boxes, torch.zeros_like(scores))
     if turns:
-        middle = (pyramid.table[image_index, 0, 2:4].float() - 1) / 2
+        middle = (pyramid.sizes[image_index].float() - 1) / 2
         poses[..., 2] -= middle.flip(1) if turns % 2 else middle
         ones = torch.ones_like(scores)
         poses = similarity.compose(similarity.from_pose(middle, ones, ones * 90 * turns), poses)
@@ -103,5 +103,5 @@ class WholePicture(BufferModule):
 
     def forward(self, pyramid: Pyramid, *options: object) -> Detections:
         """The detector's options do not apply."""
-        poses = similarity.compose(self.frames(pyramid.table[:, 0, 2:4].float()), self.box_frame)
+        poses = similarity.compose(self.frames(pyramid.sizes.float()), self.box_frame)
         return Detections(torch.arange(len(poses), device=poses.device), poses, torch.ones_like(poses[:, 0, 0]))

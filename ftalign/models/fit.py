@@ -8,15 +8,11 @@ import torch
 from torch import Tensor
 
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
-from ftalign.kernels.orientation import octant_channels, octant_mixing, root_
+from ftalign.kernels.orientation import octant_channels, octant_mixing, root
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.warp import warp
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
-from ftalign.shapes.distribution import normalise
-
-# Sizes the chunks of faces that go through a whole model together: 256 on a CPU.
-FACE_ELEMENTS = 1024
 
 
 class Fit(NamedTuple):
@@ -37,10 +33,27 @@ class Fit(NamedTuple):
         return similarity.apply(self.poses, self.shapes)
 
 
-def recentre(poses: Tensor, shapes: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-    """Move the frames onto the shapes, leaving the points where they are in the pictures."""
-    correction, shapes = normalise(shapes, mean)
-    return similarity.compose(poses, correction), shapes
+@dataclass(eq=False, repr=False)
+class ShapeModel(BufferModule):
+    """`mean` (K, 2) is the mean shape in a box's frame."""
+
+    mean: Tensor
+
+    def __post_init__(self) -> None:
+        self.fitter = similarity.fitter(self.mean)
+
+    def resolutions(self) -> list[float]:
+        """The width in pixels of a box in each view."""
+        raise NotImplementedError
+
+    def frames_of(self, shapes: Tensor) -> Tensor:
+        """The (N, 2, 3) frames in which (N, K, 2) shapes are most like the mean."""
+        return similarity.fit_with(self.fitter, shapes)
+
+    def recentre(self, poses: Tensor, shapes: Tensor) -> tuple[Tensor, Tensor]:
+        """Move the frames onto the shapes, leaving the points where they are in the pictures."""
+        correction = self.frames_of(shapes)
+        return similarity.compose(poses, correction), similarity.apply(similarity.invert(correction), shapes)
 
 
 def histograms(
@@ -53,16 +66,15 @@ def histograms(
 ) -> Tensor:
     """What `pool` makes of squares `width` wide about the origins of (N, 2, 3) frames.
 
-    It is given (n, `pixels` + 2, `pixels` + 2) patches from 0 to 255, a cacheful at a time, and may overwrite them.
+    It is given (n, `pixels` + 2, `pixels` + 2) patches from 0 to 255, a cacheful at a time.
     """
     size = pixels + 2
 
-    def channels(index: Tensor, transforms: Tensor) -> Tensor:
-        return pool(warp(pyramid, index, transforms, size, size))
+    def channels(index: Tensor, frames: Tensor) -> Tensor:
+        return pool(warp(pyramid, index, frames, size, size, width / pixels))
 
-    transforms = similarity.scaled(poses, width / pixels)
     # A multiple of a CPU's vector length, since the patches lie innermost.
-    return map_chunks(channels, 16 * rows_per_chunk(poses.device, 16 * size * size), image_index, transforms)
+    return map_chunks(channels, 16 * rows_per_chunk(poses.device, 16 * size * size), image_index, poses)
 
 
 @dataclass(eq=False, repr=False)
@@ -77,6 +89,6 @@ class Octants(BufferModule):
         return cls(cell, octant_mixing(device))
 
     def forward(self, patches: Tensor) -> Tensor:
-        """(N, H + 2, W + 2) grey values, which are overwritten, to (N, OCTANTS, H / cell, W / cell)."""
+        """(N, H + 2, W + 2) grey values to (N, OCTANTS, H / cell, W / cell)."""
         # Square roots even out shadow and light.
-        return octant_channels(root_(patches), self.cell, self.mixing)
+        return octant_channels(root(patches), self.cell, self.mixing)

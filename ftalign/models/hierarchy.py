@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.confidence_maps import PointClassifiers
-from ftalign.models.fit import Fit, recentre
+from ftalign.models.fit import Fit, ShapeModel
 from ftalign.models.inference import Evidence, infer_parameters, local_search, map_spread, shape_instance
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
@@ -80,14 +80,13 @@ def first_estimate(mean: Tensor, poses: Tensor) -> Tensor:
 
 
 @dataclass(eq=False, repr=False)
-class Hierarchy(BufferModule):
-    """`mean` (K, 2) is the mean shape in a box's frame.
+class Hierarchy(ShapeModel):
+    """The layers' network.
 
     `basis` (4 + R, K, 2) holds the four directions of a similarity, then U with each mode scaled by its
     standard deviation. `lean` (K, 2) is added last: it is the labellers' habit, which mirrored copies cancel.
     """
 
-    mean: Tensor
     basis: Tensor
     lean: Tensor
     centring: Centring | None
@@ -103,8 +102,8 @@ class Hierarchy(BufferModule):
     def descend(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Iterator[tuple[Fit, Tensor]]:
         """Equation 5, layer by layer: each one's fit, and the (N, P, 2) centres of its maps."""
         shapes, certainty = first_estimate(self.mean, poses), None
-        for layer in self.layers:
-            poses, shapes = recentre(poses, shapes, self.mean)
+        for number, layer in enumerate(self.layers, 1):
+            poses, shapes = self.recentre(poses, shapes)
             before, classifiers = shapes, layer.classifiers
             mean, basis = merged_points(layer.merge, self.mean), merged_points(layer.merge, self.basis)
             points = merged_points(layer.merge, shapes)
@@ -118,16 +117,16 @@ class Hierarchy(BufferModule):
                 parameters = infer_parameters(mean, basis, [seen, prior], layer.alpha)
                 points = shape_instance(mean, basis, parameters)
             shapes, certainty = shape_instance(self.mean, self.basis, parameters), seen.precision
-            if layer is self.layers[-1]:
+            if number == len(self.layers):
                 shapes = shapes + self.lean
             yield (
                 Fit(poses, shapes, maps, (_clues(maps, seen, points, classifiers.view.stride),), shapes - before),
                 centres,
             )
 
-    def resolution(self) -> float:
-        """The width in pixels of a box in the sharpest view."""
-        return max(layer.classifiers.view.octants.cell / layer.classifiers.view.stride for layer in self.layers)
+    def resolutions(self) -> list[float]:
+        views = [step.classifiers.view for step in (self.centring, *self.layers) if step is not None]
+        return [view.octants.cell / view.stride for view in views]
 
     def described_points(self) -> list[Tensor]:
         """As `Hybrid.described_points`."""

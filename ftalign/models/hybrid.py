@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ftalign.kernels.descriptors import point_descriptors, readable
+from ftalign.kernels.primitives import product, stored
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.fit import Fit, Octants, histograms, recentre
+from ftalign.models.fit import Fit, Octants, ShapeModel, histograms
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
 
@@ -31,22 +32,25 @@ class View(BufferModule):
     width: float
     patches: Tensor | None
     border: int
+    matrices = ("patches",)
 
     def resolution(self) -> float:
         """Pixels in a box width."""
         return self.cells * self.octants.cell / self.width
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, shapes: Tensor) -> Tensor:
-        """(N,) pictures, (N, 2, 3) frames and (N, K, 2) shapes to (N or N * P, OCTANTS, cells, cells) maps."""
+        """(N,) pictures, (N, 2, 3) frames and (N, K, 2) shapes to (N or N * P, cells, cells, OCTANTS) maps."""
         if self.patches is not None:
-            centres = (shapes.flatten(1) @ self.patches).unflatten(1, (-1, 2))
+            centres = product(shapes.flatten(1), self.patches).unflatten(1, (-1, 2))
             image_index = image_index[:, None].expand(centres.shape[:2]).flatten()
             poses = similarity.moved_to(poses, centres).flatten(0, 1)
         return histograms(pyramid, image_index, poses, self.width, self.cells * self.octants.cell, self._channels)
 
     def _channels(self, patches: Tensor) -> Tensor:
         # Square roots even out strong and weak edges.
-        return self.octants(patches).clamp_min_(EMPTY_BIN).sqrt_().contiguous(memory_format=torch.channels_last)
+        return stored(
+            stored(self.octants(patches).permute(1, 2, 3, 0).clamp_min_(EMPTY_BIN).sqrt_()).permute(3, 1, 2, 0)
+        )
 
     def place(self, shapes: Tensor, first: Tensor) -> Tensor:
         """(N, K, 2) shapes about the centres of the maps that were made for the shapes `first`."""
@@ -63,10 +67,11 @@ class Probe(BufferModule):
     merge: Tensor
     grid: int
     level: int
+    matrices = ("merge",)
 
     def forward(self, maps: Tensor, shapes: Tensor) -> Tensor:
         """The `readable` maps of this level and (N, K, 2) shapes to (N, P, D) descriptors."""
-        points = (shapes.flatten(1) @ self.merge).view(maps.shape[0], -1, 2)
+        points = product(shapes.flatten(1), self.merge).view(maps.shape[0], -1, 2)
         descriptors = point_descriptors(maps, points, self.grid, DESCRIPTOR_FLOOR)
         return descriptors.view(shapes.shape[0], -1, descriptors.shape[2])
 
@@ -83,11 +88,12 @@ class Experts(BufferModule):
     weights: Tensor
     bias: Tensor
     votes: Tensor
+    matrices = ("weights",)
 
     def forward(self, descriptors: Tensor) -> Tensor:
         """(N, P, D) descriptors to (N, 2P) moves in cells."""
-        units = torch.baddbmm(self.bias, self.weights, descriptors.permute(1, 2, 0))
-        return torch.baddbmm(units[:, :2], self.votes, units[:, 2:].relu_()).flatten(0, 1).T
+        units = product(self.weights, descriptors.permute(1, 2, 0), self.bias)
+        return product(self.votes, units[:, 2:].relu(), units[:, :2]).flatten(0, 1).T
 
 
 @dataclass(eq=False, repr=False)
@@ -108,20 +114,22 @@ class Regressor(BufferModule):
     anchor_bias: Tensor
     decoder: Tensor
     bias: Tensor
+    matrices = ("encoder", "shape_encoder", "anchors", "decoder")
 
     def encode(self, features: Tensor, shapes: Tensor) -> Tensor:
-        code = torch.addmm(self.code_bias, shapes.flatten(1), self.shape_encoder)
-        return code.addmm_(features.flatten(1), self.encoder)
+        return product(
+            features.flatten(1), self.encoder, product(shapes.flatten(1), self.shape_encoder, self.code_bias)
+        )
 
     def expand(self, code: Tensor) -> Tensor:
         if not self.anchor_bias.numel():
             return code
-        scores = torch.addmm(self.anchor_bias, code, self.anchors)
+        scores = product(code, self.anchors, self.anchor_bias)
         # The floor keeps out denormal numbers, which are very slow on a CPU.
-        return torch.cat([code, scores.sub_(scores.amax(1, keepdim=True)).clamp_min_(-30).softmax(1)], 1)
+        return stored(torch.cat([code, scores.sub_(scores.amax(1, keepdim=True)).clamp_min_(-30).softmax(1)], 1))
 
     def forward(self, features: Tensor, shapes: Tensor) -> Tensor:
-        return torch.addmm(self.bias, self.expand(self.encode(features, shapes)), self.decoder)
+        return product(self.expand(self.encode(features, shapes)), self.decoder, self.bias)
 
 
 @dataclass(eq=False, repr=False)
@@ -155,15 +163,13 @@ class Layer(BufferModule):
 
 
 @dataclass(eq=False, repr=False)
-class Hybrid(BufferModule):
-    """`mean` (K, 2) is the starting shape in a box's frame."""
+class Hybrid(ShapeModel):
+    """Its `layers` start from the mean shape."""
 
-    mean: Tensor
     layers: list[Layer]
 
-    def resolution(self) -> float:
-        """The width in pixels of a box in the sharpest view."""
-        return max(layer.view.resolution() for layer in self.layers)
+    def resolutions(self) -> list[float]:
+        return [layer.view.resolution() for layer in self.layers]
 
     def judged_layers(self) -> list[int]:
         """The last layer and the last that sees the whole object, since patches of any picture can look right."""
@@ -181,10 +187,10 @@ class Hybrid(BufferModule):
         Frames that are `near` the truth need no first layer, which only searches.
         """
         judged, fits = self.judged_layers(), {}
-        first, shapes = int(near and judged[0] > 0), self.mean.expand(len(poses), -1, -1)
+        first, shapes = int(near and judged[0] > 0), self.mean.expand(poses.shape[0], -1, -1)
         for number, layer in list(enumerate(self.layers))[first:]:
             if number > first:
-                poses, shapes = recentre(poses, shapes, self.mean)
+                poses, shapes = self.recentre(poses, shapes)
             fits[number] = fit = layer(pyramid, image_index, poses, shapes)
             shapes = fit.shapes
         return fit._replace(descriptors=tuple(fits[number].descriptors[0] for number in judged))

@@ -1,8 +1,11 @@
 """The base of every model."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from copy import deepcopy
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 
@@ -11,6 +14,9 @@ class BufferModule(nn.Module):
 
     The fields are all there is to a model, so one reader and one writer serve every model file.
     """
+
+    matrices: ClassVar[tuple[str, ...]] = ()
+    """The fields that are only read by `product`: as its right matrix, or as its left batch of matrices."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
@@ -30,4 +36,37 @@ class BufferModule(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
         vars(self).update(self._buffers)
+        for derived in ("structure", "_arranged"):
+            vars(self).pop(derived, None)
         return self
+
+    @cached_property
+    def structure(self) -> str:
+        """Equal for modules that differ only in the values of their buffers, and so can share compiled code."""
+        return repr([(name, type(module).__name__, _settings(module)) for name, module in self.named_modules()])
+
+    def arranged(self, narrow: bool) -> Self:
+        """A copy for compiled code, in whose `matrices` the terms of each sum lie side by side.
+
+        One face spends most of its time reading them, so `narrow` keeps in half precision those that lose nothing.
+        """
+        copies = vars(self).setdefault("_arranged", {})
+        if narrow not in copies:
+            copy = deepcopy(self, {id(copies): {}} | {id(buffer): buffer for buffer in self.buffers()})
+            vars(copy).pop("structure", None)
+            for module in copy.modules():
+                for name in getattr(module, "matrices", ()):
+                    if (matrix := getattr(module, name)) is not None:
+                        vars(module)[name] = module._buffers[name] = _arrange(matrix, narrow)
+            copies[narrow] = copy
+        return copies[narrow]
+
+
+def _settings(module: nn.Module) -> list[object]:
+    own = {name: value for name, value in vars(module).items() if not name.startswith("_") and name != "provenance"}
+    return [(v.shape, v.dtype) if isinstance(v, Tensor) else v for v in own.values() if not isinstance(v, nn.Module)]
+
+
+def _arrange(matrix: Tensor, narrow: bool) -> Tensor:
+    matrix = matrix.half() if narrow and torch.equal(matrix.half().float(), matrix) else matrix
+    return matrix.T.contiguous().T if matrix.ndim == 2 else matrix

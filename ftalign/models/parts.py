@@ -10,10 +10,11 @@ from torch import Tensor
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.distance_transform import fit_tree
 from ftalign.kernels.mahalanobis import mahalanobis_maps
-from ftalign.kernels.orientation import orientation_channels, root_
+from ftalign.kernels.orientation import orientation_channels, root
 from ftalign.kernels.phog import dense_phog, phog
+from ftalign.kernels.primitives import product, stored
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.fit import Fit, histograms, recentre
+from ftalign.models.fit import Fit, ShapeModel, histograms
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
 
@@ -38,8 +39,7 @@ class Patch(BufferModule):
         return self.steps * 2**self.levels
 
     def channels(self, pixels: Tensor) -> Tensor:
-        pixels = pixels.contiguous()
-        return orientation_channels(root_(pixels) if self.root else pixels.div_(16), self.bins, self.cell)
+        return orientation_channels(root(pixels) if self.root else pixels / 16, self.bins, self.cell)
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, centres: Tensor) -> Tensor:
         """(N, P, D) descriptors of patches at (N, P, 2) centres in (N, 2, 3) frames."""
@@ -47,12 +47,10 @@ class Patch(BufferModule):
         frames = similarity.moved_to(poses, centres).flatten(0, 1)
         index = image_index[:, None].expand(-1, parts).flatten()
 
-        def describe(images: Tensor, chunk: Tensor) -> Tensor:
-            channels = histograms(pyramid, images, chunk, self.width, self.cells * self.cell, self.channels)
-            return phog(channels, self.levels, self.root)
+        def describe(pixels: Tensor) -> Tensor:
+            return stored(phog(self.channels(pixels), self.levels, self.root))
 
-        rows = rows_per_chunk(poses.device, (self.cells * self.cell) ** 2)
-        return map_chunks(describe, rows, index, frames).reshape(count, parts, -1)
+        return histograms(pyramid, index, frames, self.width, self.cells * self.cell, describe).view(count, parts, -1)
 
 
 @dataclass(eq=False, repr=False)
@@ -86,7 +84,9 @@ class PartSearch(BufferModule):
         def distances(channels: Tensor) -> Tensor:
             features = dense_phog(channels, patch.levels, patch.steps, patch.root)
             # Multiplied with the faces innermost, as they lie in memory.
-            projected = self.basis.T.contiguous() @ features.permute(1, 2, 3, 0).flatten(0, 1)
+            projected = product(
+                self.basis.T.contiguous().expand(self.windows**2, -1, -1), features.permute(1, 2, 3, 0).flatten(0, 1)
+            )
             return mahalanobis_maps(
                 projected.unflatten(0, features.shape[1:3]).permute(3, 0, 1, 2), self.means, self.whitening
             )
@@ -116,11 +116,11 @@ class PartRegression(BufferModule):
     bias: Tensor
 
     def smooth(self, shapes: Tensor) -> Tensor:
-        return torch.addmm(self.smoothing_bias, shapes.flatten(1), self.smoothing).view_as(shapes)
+        return product(shapes.flatten(1), self.smoothing, self.smoothing_bias).view_as(shapes)
 
     def regress(self, features: Tensor) -> Tensor:
         """Equations 2 and 5: (N, P, D) descriptors to (N, P, L, 2) points about each patch's centre."""
-        offsets = torch.baddbmm(self.bias[:, None], features.transpose(0, 1), self.weights)
+        offsets = product(features.transpose(0, 1), self.weights, self.bias[:, None])
         return offsets.transpose(0, 1).unflatten(2, (-1, 2))
 
 
@@ -152,13 +152,12 @@ class PartsDetails(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Parts(BufferModule):
+class Parts(ShapeModel):
     """A search for the parts, then `passes` of regression, each centred on the result of the one before.
 
-    `mean` (K, 2) is the mean shape in a box's frame. Without `rolls`, patches stay upright, as in the paper.
+    Without `rolls`, patches stay upright, as in the paper.
     """
 
-    mean: Tensor
     names: tuple[str, ...]
     members: Tensor
     slots: Tensor
@@ -179,7 +178,7 @@ class Parts(BufferModule):
         shapes = self.mean + (centres - mean_centres).index_select(1, self.slots // self.members.shape[1])
         for regression in self.passes:
             if self.rolls:
-                poses, shapes = recentre(poses, shapes, self.mean)
+                poses, shapes = self.recentre(poses, shapes)
             shapes = regression.smooth(shapes)
             centres = part_centres(shapes, self.members)
             features = regression.patch(pyramid, image_index, poses, centres)
@@ -187,9 +186,9 @@ class Parts(BufferModule):
             shapes = shapes + step
         return Fit(poses, shapes, features, (features,), step)
 
-    def resolution(self) -> float:
-        """The width in pixels of a box in the sharpest patch."""
-        return max(step.patch.cells * step.patch.cell / step.patch.width for step in self.passes)
+    def resolutions(self) -> list[float]:
+        patches = [self.search.patch, *(step.patch for step in self.passes)]
+        return [patch.cells * patch.cell / patch.width for patch in patches]
 
     def described_points(self) -> list[Tensor]:
         """As `Hybrid.described_points`."""

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.assessor import ErrorModel, Verdict
-from ftalign.models.fit import recentre
 from ftalign.models.hybrid import Hybrid
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
@@ -29,17 +28,8 @@ class SecondLook(BufferModule):
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, boxes: Tensor, first: Verdict, layout: Layout) -> Verdict:
         """Revise the verdicts on fits that started from the (N, 2, 3) frames `boxes`."""
-        faces = (first.doubt > self.threshold).nonzero()[:, 0]
-        if not len(faces):
-            return first
-        revised = self.revise(
-            pyramid, image_index[faces], boxes[faces], Verdict(*(own[faces] for own in first)), layout
-        )
-        return Verdict(*(old.index_copy(0, faces, new) for old, new in zip(first, revised, strict=True)))
-
-    def revise(self, pyramid: Pyramid, image_index: Tensor, boxes: Tensor, first: Verdict, layout: Layout) -> Verdict:
         # Either the box or the first fit may be what is wrong.
-        starts = recentre(first.poses, first.shapes, self.model.mean)[0].lerp(boxes, 0.5)
+        starts = self.model.recentre(first.poses, first.shapes)[0].lerp(boxes, 0.5)
         fit = self.model(pyramid, image_index, starts)
         moves = similarity.apply(similarity.invert(first.poses), fit.points()) - first.shapes
         # Two models err differently, so their mean is better than either.

@@ -1,14 +1,13 @@
 """The detector's last stage: it aligns each candidate coarsely and judges it again."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.kernels.primitives import product
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.fit import FACE_ELEMENTS, recentre
+from ftalign.models.batches import map_faces
 from ftalign.models.hybrid import Hybrid, Probe
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
@@ -25,7 +24,7 @@ def examine(
     Fits to background drift, so their moves are evidence too.
     """
     fit = aligner(pyramid, image_index, windows)
-    poses, _ = recentre(fit.poses, fit.shapes, aligner.mean)
+    poses = similarity.compose(fit.poses, aligner.frames_of(fit.shapes))
     drift = similarity.compose(similarity.invert(poses), windows)
     clues = [probe(fit.maps, fit.shapes), (fit.shapes - aligner.mean).abs(), fit.step.abs(), drift]
     return poses, torch.cat([clue.flatten(1) for clue in clues], 1)
@@ -42,17 +41,15 @@ class Verifier(BufferModule):
     aligner: Hybrid
     probe: Probe
     judge: Tensor
+    matrices = ("judge",)
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         """The (N, 2, 3) poses of the faces' boxes, and the judge's (N,) logits."""
-        results = map_chunks(
-            partial(self.verify, pyramid), rows_per_chunk(poses.device, FACE_ELEMENTS), image_index, poses
-        )
-        return results[:, :6].unflatten(1, (2, 3)), results[:, 6]
+        poses, logits = map_faces(self.verify, pyramid, (image_index, poses))
+        return poses, logits
 
-    def verify(self, pyramid: Pyramid, image_index: Tensor, windows: Tensor) -> Tensor:
-        """(N, 7): both results side by side."""
+    def verify(self, pyramid: Pyramid, image_index: Tensor, windows: Tensor) -> tuple[Tensor, Tensor]:
         poses, evidence = examine(self.aligner, self.probe, pyramid, image_index, windows)
-        logits, shift, growth = torch.addmm(self.judge[-1], evidence, self.judge[:-1]).split([1, 2, 1], 1)
+        logits, shift, growth = product(evidence, self.judge[:-1], self.judge[-1]).split([1, 2, 1], 1)
         linear = poses[..., :2] * (growth.clamp(-1, 1).exp() * BOX_MARGIN)[..., None]
-        return torch.cat([torch.cat([linear, similarity.apply(poses, shift[:, None]).mT], 2).flatten(1), logits], 1)
+        return torch.cat([linear, similarity.apply(poses, shift[:, None]).mT], 2), logits[:, 0]

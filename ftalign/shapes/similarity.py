@@ -5,6 +5,7 @@ coarse for pixel coordinates.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -19,9 +20,9 @@ def from_pose(centre: Tensor, size: Tensor, roll: Tensor) -> Tensor:
 
 
 def from_boxes(boxes: Tensor, roll: Tensor) -> Tensor:
-    """Map the unit square about the origin to a square with each (N, 4) box's centre and area."""
+    """Map the unit square about the origin to a square with each (N, 4) box's centre and area. A NaN roll is 0."""
     corner, opposite = boxes[:, :2], boxes[:, 2:]
-    return from_pose((corner + opposite) / 2, (opposite - corner).prod(1).sqrt(), roll)
+    return from_pose((corner + opposite) / 2, (opposite - corner).prod(1).sqrt(), roll.nan_to_num(0))
 
 
 def from_grid(transforms: Tensor, size: int, step: float) -> Tensor:
@@ -64,32 +65,43 @@ def roll_of(transforms: Tensor) -> Tensor:
 
 def apply(transforms: Tensor, points: Tensor) -> Tensor:
     """Transform (N, K, 2) or (K, 2) points. Any affine matrix works."""
-    x, y = points[..., None, :, 0], points[..., None, :, 1]
-    moved = (transforms[..., 0:1] * x).add_(transforms[..., 1:2] * y).add_(transforms[..., 2:3])
-    return moved.mT.contiguous()
+    across, down, shift = transforms[..., None].unbind(-2)
+    x, y = points.unsqueeze(-3).unbind(-1)
+    return torch.addcmul(shift, across, x).addcmul_(down, y).mT.contiguous()
 
 
 def compose(outer: Tensor, inner: Tensor) -> Tensor:
     """The transforms that apply `inner`, then `outer`. Any affine matrices work."""
-    product = (outer[..., 0:1] * inner[..., 0:1, :]).add_(outer[..., 1:2] * inner[..., 1:2, :])
-    product[..., 2] += outer[..., 2]
-    return product
+    across, down, shift = outer[..., None].unbind(-2)
+    x, y = inner.unsqueeze(-3).unbind(-2)
+    return torch.addcmul(F.pad(shift, (2, 0)), across, x).addcmul_(down, y)
 
 
 def invert(transforms: Tensor) -> Tensor:
-    linear = transforms[..., :2].mT / scale_of(transforms).square().clamp_min(1e-12)[..., None, None]
-    return torch.cat([linear, -(linear * transforms[..., None, :, 2]).sum(-1, keepdim=True)], -1)
+    first, second, _ = transforms.unbind(-1)
+    linear = transforms[..., :2].mT / torch.addcmul(first * first, second, second).clamp_min_(1e-12)[..., None]
+    return torch.cat([linear, (linear * transforms[..., None, :, 2]).sum(-1, keepdim=True).neg_()], -1)
+
+
+def fitter(source: Tensor) -> Tensor:
+    """(..., 2, 3, 2K): the linear map from a flat shape to its least-squares similarity from a (..., K, 2) source."""
+    centre = source.mean(-2, keepdim=True)
+    centred = source - centre
+    along = centred / centred.square().sum((-2, -1), keepdim=True).clamp_min(1e-12)
+    a, b = along.flatten(-2), torch.stack([-along[..., 1], along[..., 0]], -1).flatten(-2)
+    x, y = centre.unbind(-1)
+    mean_x, mean_y = torch.eye(2, dtype=a.dtype, device=a.device).repeat(1, source.shape[-2]) / source.shape[-2]
+    return torch.stack([a, -b, mean_x - a * x + b * y, b, a, mean_y - b * x - a * y], -2).unflatten(-2, (2, 3))
+
+
+def fit_with(weights: Tensor, target: Tensor) -> Tensor:
+    """The similarities to (..., K, 2) shapes from the source of which `fitter` made the `weights`."""
+    return (weights * target.reshape(*target.shape[:-2], 1, 1, weights.shape[-1])).sum(-1)
 
 
 def fit(source: Tensor, target: Tensor) -> Tensor:
     """The least-squares similarities from `source` to `target`, each (N, K, 2) or (K, 2)."""
-    source_centre, target_centre = source.mean(-2), target.mT.mean(-1)
-    centred = source - source_centre[..., None, :]
-    along = centred / centred.square().sum((-2, -1), keepdim=True).clamp_min(1e-12)
-    across = torch.stack([-along[..., 1], along[..., 0]], -1)
-    a, b = (target * along).sum((-2, -1)), (target * across).sum((-2, -1))
-    x, y = source_centre.unbind(-1)
-    return _matrix(a, b, target_centre - torch.stack([a * x - b * y, b * x + a * y], -1))
+    return fit_with(fitter(source), target)
 
 
 def bounding_boxes(points: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ import torch
 from ftalign.aligner import Aligner, Search
 from ftalign.batching import read_one
 from ftalign.faces import Faces
-from ftalign.kernels.pyramid import Pyramid, PyramidPlan
+from ftalign.kernels.fusion import fusing
+from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.kernels.transfer import upload
 from ftalign.runtime import computing
 from ftalign.tracking.changes import CHANGED, CUT, Shot, compare
 from ftalign.tracking.smoothing import smoothed
@@ -48,8 +50,8 @@ class Tracker:
             raise ValueError(f"detect_every must be at least 1 and smoothing 0, got {detect_every} and {smoothing}")
         self.aligner, self.detect_every, self.smoothing, self.bgr = aligner, detect_every, smoothing, bgr
         self._search, self._next_id, self._frame = Search(min_size, min_score, rotations), 0, 0
-        self._mean = aligner.model.landmarks.mean.cpu().numpy()
-        shapes = self._mean.shape, (), self._mean.shape[:1], (2, 3)
+        self._fitter, count = aligner.model.landmarks.fitter.cpu().numpy(), len(aligner.layout)
+        shapes = (count, 2), (), (count,), (2, 3)
         fits = Fits(*(np.zeros((0, *shape), np.float32) for shape in shapes))
         self._none = Tracks.start(fits, np.zeros(0, np.int64), fits.quality, 0)
         self.reset()
@@ -62,15 +64,15 @@ class Tracker:
     def __call__(self, frame: Any) -> Faces:
         """The faces in the next frame, in the order of their IDs."""
         device = self.aligner.device
-        with computing(device), torch.inference_mode():
+        with computing(device), torch.inference_mode(), fusing(self.aligner.compiled):
             grey = read_one(frame, "frame", self.bgr)
             if fresh := (size := (grey.shape[1], grey.shape[0])) != self._size:
                 self.reset()
-                self._size, self._plan = size, PyramidPlan([grey.shape], device)
-            shot, self._frame = Shot.of(self._plan.build([grey])), self._frame + 1
+                self._size = size
+            shot, self._frame = Shot.of(build_pyramid([grey], device)), self._frame + 1
             self._tracks = tracks = self._advance(shot if fresh else self._shot, shot)
             self._shot: Shot = shot
-        boxes, angles = boxes_and_angles(tracks.shown, self._mean)
+        boxes, angles = boxes_and_angles((self._fitter @ tracks.shown.reshape(-1, 1, self._fitter.shape[2], 1))[..., 0])
         columns = tracks.shown, boxes, tracks.scores, *tracks.fits[1:3], angles, tracks.ids * 0, tracks.ids
         *columns_there, ids = (torch.from_numpy(column.copy()).to(device) for column in columns)
         return Faces(*columns_there, self.aligner.layout, (size,), self.aligner.model.landmarks.mean, ids)  # type: ignore[call-arg, arg-type]
@@ -101,9 +103,9 @@ class Tracker:
     def _fit(self, pyramid: Pyramid, poses: np.ndarray, near: bool = False) -> Fits:
         if not len(poses):
             return self._none.fits
-        model, frames = self.aligner.model, torch.from_numpy(poses).to(pyramid.device)
-        verdict = model.examine(pyramid, frames.new_zeros(len(poses), dtype=torch.long), frames, near)
-        return Fits(*(column.cpu().numpy() for column in model.conclude(verdict)))
+        seeds = np.zeros(len(poses), np.int64), *boxes_and_angles(poses)
+        outcome, _ = self.aligner.model(pyramid, *(upload(column, pyramid.device) for column in seeds), near)
+        return Fits(*(column.cpu().numpy() for column in outcome[:4]))
 
     def _consult_detector(self, pyramid: Pyramid, tracks: Tracks, before: Tracks) -> Tracks:
         """Confirm tracks, start the doubtful ones again, drop the lost ones and add new ones."""

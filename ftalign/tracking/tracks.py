@@ -48,13 +48,11 @@ def as_complex(points: np.ndarray) -> np.ndarray:
     return points[..., 0] + 1j * points[..., 1]
 
 
-def boxes_and_angles(points: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (N, 4) boxes and (N,) rolls with which the (K, 2) `mean` shape fits (N, K, 2) points."""
-    centred = as_complex(mean - mean.mean(0))
-    turns = as_complex(points) @ centred.conj() / np.vdot(centred, centred)
-    centres = as_complex(points).mean(1) - turns * as_complex(mean.mean(0))
-    corners = centres[:, None] + np.abs(turns)[:, None] * np.array([-0.5 - 0.5j, 0.5 + 0.5j])
-    return corners.view(np.float64).astype(np.float32), -np.angle(turns, deg=True).astype(np.float32)
+def boxes_and_angles(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (N, 4) boxes and (N,) rolls of (N, 2, 3) poses."""
+    turns, centres = as_complex(poses[..., 0]), poses[..., 2]
+    half = np.abs(turns)[:, None] / 2
+    return np.concatenate([centres - half, centres + half], 1), -np.angle(turns, deg=True)
 
 
 def overlaps(first: np.ndarray, second: np.ndarray, of_smaller: bool) -> np.ndarray:

@@ -13,7 +13,7 @@ from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.models.assessor import Assessor, ErrorModel, Verdict, error_clues
 from ftalign.models.fit import Fit
 from ftalign.models.hybrid import Hybrid
-from ftalign.models.model import Landmarks, Model
+from ftalign.models.model import Landmarks, Model, Outcome
 from ftalign.models.second_look import SecondLook
 from ftalign.shapes import similarity
 from ftalign.solvers import ranks
@@ -69,11 +69,11 @@ def fit_assessed(
     if second is not None and config.second_look is not None:
         threshold = errors(fit, landmarks.mean, training.layout).doubt.quantile(1 - config.second_look.share)
         second_look = SecondLook(second, error_model(second, UNITS // 3), float(threshold))
-    model = untested(second_look, Assessor(errors, errors.bias, errors.bias, *tolerances))
+    model = untested(second_look, Assessor.untrained(errors, *tolerances))
 
     count = ceil(config.trials / 2)
     batches, measure = _trials(landmarks, validation, background[1::2], count, False, random.branch("validation"))
-    verdict = Verdict(*map(torch.cat, zip(*(model.examine(*batch[:3]) for batch in batches), strict=True)))
+    verdict = Verdict(*map(torch.cat, zip(*(_from_frames(model, *batch[:3])[1] for batch in batches), strict=True)))
     found = measure(similarity.apply(verdict.poses, verdict.shapes))
     whole, own = map(ranks.gathered, errors.signs(verdict))
     own, known = torch.cat([own, whole[:, None].expand(-1, own.shape[1], -1)], 2), ~found.isnan()
@@ -90,7 +90,12 @@ def _from_true_boxes(mean: Tensor, data: Dataset) -> Iterator[tuple[Pyramid, Ten
 
 def errors_from_true_boxes(model: Model, data: Dataset) -> Tensor:
     """(N, K) as `Dataset.errors`, starting from the frames that suit the labels best."""
-    return data.errors(torch.cat([model(*batch)[0] for batch in _from_true_boxes(model.landmarks.mean, data)]).cpu())
+    batches = _from_true_boxes(model.landmarks.mean, data)
+    return data.errors(torch.cat([_from_frames(model, *batch)[0].points for batch in batches]).cpu())
+
+
+def _from_frames(model: Model, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> tuple[Outcome, Verdict]:
+    return model(pyramid, image_index, similarity.to_boxes(poses), similarity.roll_of(poses))
 
 
 def _joined(fits: Iterator[Fit]) -> Fit:
@@ -107,7 +112,9 @@ def _trials(
 
     The function takes the points fitted from them, and gives every process's (N, K) normalised errors, or NaN.
     """
-    samples = make_samples(data, model.mean, count, model.resolution(), HARDER, random, mirrors, count * PIXELS_A_TRIAL)
+    samples = make_samples(
+        data, model.mean, count, max(model.resolutions()), HARDER, random, mirrors, count * PIXELS_A_TRIAL
+    )
     repeats = min(max(round(count / len(samples)), 1), MAX_REPEATS)
     truth, known = (column.repeat_interleave(repeats, 0) for column in (samples.points, samples.known))
     near, far, small = (

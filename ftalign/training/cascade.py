@@ -65,8 +65,8 @@ def _votes(stage: HaarClassifier, windows: Tensor) -> Tensor:
 
 
 def _cut(sheet: Sheet, chosen: Tensor, size: int) -> Tensor:
-    """(N, C, size, size) channels of some windows of a one-picture sheet."""
-    row, column, _ = sheet.windows[chosen].unbind(1)
+    """(N, C, size, size) channels of some windows of a sheet."""
+    row, column = sheet.corners(chosen)
     return sheet.channels.unfold(1, size, 1).unfold(2, size, 1)[:, row, column].transpose(0, 1)
 
 
@@ -77,7 +77,7 @@ def _face_windows(
     shift, scale = 0.55 / scanner.box_cells, 0.55 * 0.693 / scanner.scales_per_octave
     for scene, pyramid in supply:
         for sheet in scanner(pyramid, config.min_size):
-            _, boxes = sheet.locate(torch.arange(len(sheet.windows), device=pyramid.device), scanner.box_cells)
+            _, boxes = sheet.locate(torch.arange(len(sheet.origins), device=pyramid.device), scanner.box_cells)
             yield (_cut(sheet, scene.showing_faces(boxes, shift, scale), scanner.window),)
 
 

@@ -1,0 +1,134 @@
+"""`torch.compile` for the kernels, switched on for the length of a call."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
+from importlib import import_module
+from types import FunctionType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+Result = TypeVar("Result")
+
+_FUSING: ContextVar[bool] = ContextVar("fusing", default=False)
+_CONSTANT: list[Callable[..., Any]] = []
+OPTIONS: dict[str, dict[str, Any]] = {
+    # A C++ wrapper lets go of the GIL, so threads can share the cores, each with pictures of its own.
+    "cpu": {"cpp_wrapper": True, "cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"},
+    "cuda": {},
+}
+# `take` keeps indices in range, and `stored` says what to keep in memory.
+SHARED_OPTIONS = {
+    "assert_indirect_indexing": False,
+    "size_asserts": False,
+    "realize_acc_reads_threshold": 32,
+    "realize_opcount_threshold": 200,
+    "unroll_reductions_threshold": 9,
+}
+
+
+@contextmanager
+def fusing(on: bool) -> Iterator[None]:
+    token = _FUSING.set(on)
+    try:
+        yield
+    finally:
+        _FUSING.reset(token)
+
+
+def is_fusing() -> bool:
+    return _FUSING.get()
+
+
+def fused(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Under `fusing`, compile a kernel whose first argument is a tensor. See `any_size`."""
+
+    @wraps(function)
+    def run(*arguments: Any) -> Result:
+        if is_dynamo_compiling() or not _FUSING.get():
+            return function(*arguments)
+        identity = tuple(argument for argument in arguments if not isinstance(argument, Tensor))
+        return _compiled(function, arguments[0].device, identity, _tensor_guards, False)(*arguments)
+
+    return run
+
+
+def any_size(tensor: Tensor, *dims: int) -> Tensor:
+    """Tell the compiler that these dimensions differ from call to call, so that one kernel serves them all."""
+    if not is_dynamo_compiling() and _FUSING.get():
+        _compiler().maybe_mark_dynamic(tensor, dims)
+    return tensor
+
+
+def constant(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Have the compiler call this function instead of tracing it. Its result must be plain Python."""
+
+    def call(*arguments: Any) -> Result:
+        return function(*arguments)
+
+    _CONSTANT.append(call)
+    return call
+
+
+def run_graph(function: Callable[..., Sequence[Tensor]], identity: object, *arguments: Any) -> Sequence[Tensor]:
+    """`function` compiled whole, and on a card replayed as a CUDA graph. The last argument must be a tensor.
+
+    Arguments with one `identity` must differ only in their tensors' values and in `any_size` dimensions.
+    Nothing else is checked, since that would cost a third as much as fitting a face.
+    """
+    device = arguments[-1].device
+    # torch 2.11 replays graphs only on the thread that imported them. A replay overwrites the last one's results.
+    replayed = device.type == "cuda" and threading.current_thread() is threading.main_thread()
+    results = _compiled(function, device, identity, _size_guards, replayed)(*arguments)
+    return [result.clone() for result in results] if replayed else results
+
+
+def check_compiler(device: torch.device) -> None:
+    """Raise `OSError` unless kernels can be compiled for this device."""
+    _compiler()
+    try:
+        with torch.inference_mode(), fusing(True):
+            _trial(torch.ones(2, dtype=torch.float32, device=device))
+    except torch._dynamo.exc.TorchDynamoException as error:
+        needs = "a C++ compiler, such as g++" if device.type == "cpu" else "Triton and a C compiler, such as gcc"
+        cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
+        raise OSError(
+            f"compiling needs {needs}, and Python's headers; install them, or run without compiling ({cause})"
+        ) from error
+
+
+@fused
+def _trial(values: Tensor) -> Tensor:
+    return values + 1
+
+
+@cache
+def _compiler() -> Any:
+    """Imported late, because it takes longer than torch itself."""
+    import_module("torch._inductor.inductor_prims")
+    for function in _CONSTANT:
+        torch.compiler.assume_constant_result(function)
+    return import_module("torch._dynamo")
+
+
+@cache
+def _compiled(
+    function: FunctionType, device: torch.device, identity: object, guards: Callable[..., list[bool]], replayed: bool
+) -> Callable[..., Any]:
+    # torch.compile keeps only a few variants of a code object, so each use gets one of its own.
+    own = FunctionType(function.__code__.replace(), function.__globals__, None, None, function.__closure__)
+    options = SHARED_OPTIONS | OPTIONS[device.type] | {"triton.cudagraphs": replayed, "guard_filter_fn": guards}
+    return torch.compile(own, fullgraph=True, dynamic=False, options=options)
+
+
+def _size_guards(guards: Sequence[Any]) -> list[bool]:
+    return [guard.guard_type == "SHAPE_ENV" for guard in guards]
+
+
+def _tensor_guards(guards: Sequence[Any]) -> list[bool]:
+    return [guard.guard_type in ("SHAPE_ENV", "TENSOR_MATCH") for guard in guards]

@@ -1,0 +1,107 @@
+"""The few operations whose quickest spelling differs between eager and compiled code."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ftalign.kernels.transfer import upload
+
+# Products of no more terms than this are cheaper inside a compiled kernel than in a library call.
+FEW_TERMS = 8
+# The floats in a CPU's widest vector, and the sums that keep its multipliers busy.
+LANES, SUMS_AT_ONCE = 16, 9
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right + bias`, for two matrices or two batches of them."""
+    if is_dynamo_compiling():
+        sides = (left.shape[-2], right.shape[-1]) if left.device.type == "cpu" else ()
+        if left.shape[-1] <= FEW_TERMS or 1 in sides or LANES in sides:
+            sums = _inline_product(left, right)
+            return sums if bias is None else sums + bias
+    if bias is None:
+        return left @ right
+    return (torch.addmm if left.ndim == 2 else torch.baddbmm)(bias, left, right)
+
+
+def _inline_product(left: Tensor, right: Tensor) -> Tensor:
+    rows, terms, columns = *left.shape[-2:], right.shape[-1]
+    if terms <= FEW_TERMS or 1 in (rows, columns):
+        return (left[..., None] * right[..., None, :, :]).sum(-2)
+    return _in_blocks(left, right) if columns == LANES else stored(_in_blocks(right.mT, left.mT).mT)
+
+
+def _in_blocks(left: Tensor, right: Tensor) -> Tensor:
+    """The compiler joins the blocks' loops, so that they share each vector of `right`. That beats BLAS twofold."""
+    rows, right = left.shape[-2], stored(right)[..., None, :, :]
+    size = -(-rows // SUMS_AT_ONCE)
+    *blocks, last = (
+        (left.narrow(-2, min(first, rows - size), size)[..., None] * right).sum(-2) for first in range(0, rows, size)
+    )
+    return stored(torch.cat([*blocks, last[..., -rows % size :, :]], -2))
+
+
+def blend(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
+    """`torch.lerp`, which compiles to two formulas and a choice between them."""
+    return start + (end - start) * share if is_dynamo_compiling() else torch.lerp(start, end, share)
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index]`, for an index of any shape that is never negative."""
+    if is_dynamo_compiling():
+        return values[index.clamp(0, values.shape[0] - 1)]  # Far cheaper than a check, and as safe for memory.
+    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
+
+
+def weighted_takes(values: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """The (F, N, ...) sums over P of `values[index]` times `weights`, for a (P, F, N) index and (P, F) weights."""
+    if values.ndim == 2 and values.is_floating_point() and not is_dynamo_compiling():
+        bags, shares = (part.flatten(1).T for part in (index, weights[..., None].expand_as(index)))
+        return F.embedding_bag(bags, values, mode="sum", per_sample_weights=shares).unflatten(0, index.shape[1:])
+    first, *reads = take(values, index).unbind()
+    share, *shares = weights.view(*weights.shape, *[1] * values.ndim).unbind()
+    sums = first * share
+    for read, share in zip(reads, shares, strict=True):
+        sums.addcmul_(read, share)
+    return sums
+
+
+def stored(values: Tensor) -> Tensor:
+    """The values, contiguous in memory. The compiler would otherwise work them out again wherever they are read."""
+    values = values.contiguous()
+    return torch.ops.prims.inductor_force_stride_order(values, values.stride()) if is_dynamo_compiling() else values
+
+
+def integers(values: tuple, device: torch.device) -> Tensor:
+    """A constant as int32, which must not be changed."""
+    return torch.tensor(values, dtype=torch.int32, device=device) if is_dynamo_compiling() else _kept(values, device)
+
+
+@lru_cache(64)
+def _kept(values: tuple, device: torch.device) -> Tensor:
+    return upload(np.array(values, np.int32), device)
+
+
+def take_words(words: Tensor, starts: Tensor, count: int) -> Tensor:
+    """`count` of the little-endian int64 `words` from each of these (...) byte offsets, with one more in range.
+
+    Eager code gets them as twice as many int32, on which it is faster.
+    """
+    if not is_dynamo_compiling():
+        return take(words.view(torch.uint8).unfold(0, 8 * count, 1), starts).view(torch.int32)
+    runs = take(words.as_strided((words.shape[0] - count, count + 1), (1, 1)), starts >> 3)
+    bits = (starts[..., None] & 7).long() * 8
+    return ((runs[..., :-1] >> bits) & ~(-2 << (63 - bits))) | (runs[..., 1:] << (63 - bits) << 1)
+
+
+def low_bytes(words: Tensor) -> Tensor:
+    """The low byte of each 16 bits of `take_words`, in a tensor of any type that holds them in order."""
+    if not is_dynamo_compiling():
+        return words.view(torch.int16).byte()
+    pairs = words & 0x00FF00FF00FF00FF
+    pairs = pairs | (pairs >> 8)
+    return ((pairs & 0xFFFF) | ((pairs >> 16) & 0xFFFF0000)).int()
