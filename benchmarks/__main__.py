@@ -1,19 +1,14 @@
-"""Print the table of docs/benchmarks.md: ftalign beside dlib, in one run."""
+"""Print the tables of docs/benchmarks.md: ftalign beside its peers, in one run."""
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import torch
-
 import ftalign
-from benchmarks import accuracy, jobs, own_objects, peer, resources, trust, video
+from benchmarks import accuracy, jobs, own_objects, peer, resources, speed, trust, video
 from benchmarks.timing import one_core, print_header, print_row, rates
 from ftalign.aligner import WEIGHTS
 from ftalign.boxes import read_seeds
-from ftalign.io.images import read_grey
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.models.parts import Parts
 from ftalign.runtime import pick_device
@@ -41,44 +36,15 @@ def accuracy_rows(data: Path, device: str) -> None:
     print_row("False faces a picture", f"{dlib.false_faces(data):.3f}", f"{accuracy.false_faces(aligner, data):.3f}")
 
 
-def speed_rows(data: Path, device: str) -> None:
-    aligner, dlib = ftalign.load(device=device), peer.Dlib()
-    faces = faces_300w(data, "common")[:256]
-    pictures = [faces.read_picture(row).numpy() for row in range(len(faces))]
-    boxes, rectangles = list(faces.start_boxes()[:, None].numpy()), peer.rectangles(faces.start_boxes())
-    photos = [read_grey(path).numpy() for path in sorted((data / "imm").glob("*.jpg"))[::4]]
-
-    def dlib_faces() -> object:
-        return list(map(dlib.predictor, pictures, rectangles))
-
-    def dlib_photos() -> object:
-        return [dlib.align(photo, 0) for photo in photos]
-
-    contests: dict[str, tuple[int, Callable[[], object], Callable[[], object]]] = {
-        "Faces a second from boxes, 256 a call": (256, dlib_faces, lambda: aligner(pictures, boxes)),
-        "The same, one a call": (256, dlib_faces, lambda: list(map(aligner, pictures, boxes))),
-        "640x480 photos a second, 60 a call": (60, dlib_photos, lambda: aligner(photos, min_size=80)),
-        "The same, one photo a call": (60, dlib_photos, lambda: [aligner(photo, min_size=80) for photo in photos]),
-    }
-    for name in ("parts", "hierarchy"):
-        other = partial(ftalign.load(name, aligner.device), pictures, boxes)
-        contests[f"Faces a second from boxes, `{name}`"] = (256, dlib_faces, other)
-    with one_core():
-        for name, contest in contests.items():
-            theirs, ours = rates(*contest)
-            print_row(name, f"{theirs:,.0f}", f"{ours:,.0f} ({ours / theirs:.2f}x)")
-        print_row("Share of `parts`' time in its dense maps", "", f"{maps_share(aligner.device, pictures, boxes):.0%}")
-
-
-def maps_share(device: torch.device, pictures: list[np.ndarray], boxes: list[np.ndarray]) -> float:
-    aligner = ftalign.load("parts", device)
-    model, seeds = aligner.model.landmarks, read_seeds(boxes, None, len(pictures), device)
+def maps_rows(data: Path, device: str) -> None:
+    aligner, faces = ftalign.load("parts", device), faces_300w(data, "common")[:256]
+    pictures, boxes = [faces.read_picture(row) for row in range(len(faces))], faces.start_boxes()[:, None]
+    model, seeds = aligner.model.landmarks, read_seeds(boxes, None, len(pictures), aligner.device)
     assert isinstance(model, Parts)
-    maps = partial(
-        model.search.maps, build_pyramid(list(map(read_grey, pictures)), device), seeds.image_index, seeds.frames()
-    )
-    whole_rate, maps_rate = rates(1, partial(aligner, pictures, boxes), maps)
-    return whole_rate / maps_rate
+    maps = partial(model.search.maps, build_pyramid(pictures, aligner.device), seeds.image_index, seeds.frames())
+    with one_core():
+        whole_rate, maps_rate = rates(1, partial(aligner, pictures, boxes), maps)
+    print_row("Share of `parts`' time in its dense maps", "", f"{whole_rate / maps_rate:.0%}")
 
 
 def resource_rows(data: Path, device: str) -> None:
@@ -107,7 +73,7 @@ def trust_rows(data: Path, device: str) -> None:
 SECTIONS = {
     "accuracy": accuracy_rows,
     "trust": trust_rows,
-    "speed": speed_rows,
+    "maps": maps_rows,
     "resources": resource_rows,
     "tracking": video.tracking_rows,
     "overhead": jobs.overhead_rows,
@@ -117,6 +83,7 @@ SECTIONS = {
     "methods": own_objects.method_rows,
     "imm": own_objects.imm_rows,
     "five-points": own_objects.five_point_rows,
+    "training": own_objects.training_rows,
     "scale": own_objects.scale_rows,
     "ranks": own_objects.rank_rows,
 }
@@ -126,12 +93,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="the data folder; see docs/recipes.md")
     parser.add_argument("--device", help="where ftalign runs; dlib always runs on the CPU")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--only", nargs="+", choices=(every := [*SECTIONS, *speed.SECTIONS]), default=every)
+    parser.add_argument("--mediapipe", type=Path, help="the Python of an environment with mediapipe==0.10.21")
+    parser.add_argument("--yunet", type=Path, help="the ONNX file of OpenCV's YuNet")
     arguments = parser.parse_args()
     device = str(pick_device(arguments.device))
-    print_header("", "dlib", f"ftalign on {device}")
     for name in arguments.only:
-        SECTIONS[name](arguments.data, device)
+        if name in SECTIONS:
+            print_header("", "dlib", f"ftalign on {device}")
+            SECTIONS[name](arguments.data, device)
+        else:
+            getattr(speed.Contest(arguments.data, device, arguments.mediapipe, arguments.yunet), name)()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -71,7 +71,15 @@ def imm_rows(data: Path, device: str) -> None:
 
 
 def five_point_rows(data: Path, device: str) -> None:
-    training, common = (faces_300w(data, part).select_points(FIVE_POINTS) for part in ("train", "common"))
+    _beside_dlib("Five points of 300-W, on common", data, FIVE_POINTS, device)
+
+
+def training_rows(data: Path, device: str) -> None:
+    _beside_dlib("All 68 points of 300-W, on common", data, range(68), device)
+
+
+def _beside_dlib(label: str, data: Path, points: Sequence[int], device: str) -> None:
+    training, common = (faces_300w(data, part).select_points(points) for part in ("train", "common"))
     cells = []
     for train in (
         peer.train_dlib,
@@ -79,7 +87,7 @@ def five_point_rows(data: Path, device: str) -> None:
     ):
         start, place = time.perf_counter(), train(training)
         cells.append(f"{time.perf_counter() - start:.0f} s, NME {accuracy.nme(place, common):.2f}")
-    print_row("Five points of 300-W, on common", *cells)
+    print_row(label, *cells)
 
 
 def scale_rows(data: Path, device: str) -> None:

@@ -65,6 +65,11 @@ class Dlib:
         """One upsampling finds faces from 40 pixels, and none from 80."""
         return [self.predictor(picture, box) for box in self.detector(picture, upsampling)]
 
+    def chips(self, photos: list[np.ndarray]) -> Callable[[], object]:
+        """A job that cuts an aligned crop of each face, which has been found already."""
+        faces = [(photo, shape) for photo in photos for shape in self.align(photo, 0)]
+        return lambda: [dlib.get_face_chip(photo, shape, 112) for photo, shape in faces]
+
     def first_face(self, picture: np.ndarray) -> np.ndarray:
         return _points(self.align(picture, 0)[0]).numpy()
 

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ftalign.batching import Batch, Pictures
+from ftalign.batching import Batch, Pictures, sent_ahead
 from ftalign.boxes import MAX_COORDINATE, Seeds, read_seeds
 from ftalign.faces import Faces
 from ftalign.io.model_file import read_model, write_model
 from ftalign.kernels.fusion import check_compiler, fusing
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.kernels.warp import level_for
+from ftalign.models.detector import Detector
 from ftalign.models.hierarchy import LayerDetails
 from ftalign.models.hybrid import Hybrid
 from ftalign.models.model import Model
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
 WEIGHTS = Path(__file__).parent / "weights"
 # Smaller faces cannot be told from noise, and the search grows as the inverse square of this.
 SMALLEST_FACE = 12
-# Pictures are halved only as often as a face this much larger than its box would need.
-ROOM_TO_GROW = 1.5
+# Pyramids have only the levels that faces this much larger or smaller than their boxes would need.
+LEEWAY = 1.5
 
 
 def model_path(model: str | PathLike[str]) -> Path:
@@ -183,7 +184,8 @@ class Aligner:
 
         A bad input gives empty `faces` and its exception as `error`, and the rest go on. `options` are the call's.
         """
-        return stream_results(self, self([], [], **options), sources, batch_size, options)
+        nothing, search = self([], [], **options), Search(options.get("min_size"), 0, None)
+        return stream_results(self, nothing, sources, batch_size, options, partial(self._finest_level, search))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file with all that the model needs."""
@@ -198,7 +200,7 @@ class Aligner:
 
     def _run(self, pictures: Pictures, search: Search, seeds: Seeds | None, with_points: bool) -> Faces:
         device, total = self.device, len(pictures)
-        depth = level_for(ROOM_TO_GROW * (seeds.largest if seeds else MAX_COORDINATE) / self._coarsest)
+        depth = level_for(LEEWAY * (seeds.largest if seeds else MAX_COORDINATE) / self._coarsest)
 
         def run(batch: Batch) -> Part:
             with torch.inference_mode(), fusing(self.compiled):
@@ -210,10 +212,11 @@ class Aligner:
                     *self._align(pyramid, local, with_points),
                     local.image_index + batch.first,
                 )
-            return Part(found or None, rows, list(map(tuple, pyramid.host_table[:, 0, 2:4].tolist())))
+            return Part(found or None, rows, pyramid.host_sizes)
 
         workers = min(worker_count(device, self.compiled), total) or 1
-        done = map_workers(partial(_within_memory, run), pictures.batches(device, workers), workers)
+        batches = pictures.batches(device, workers, self._finest_level(search, seeds))
+        done = map_workers(partial(_within_memory, run), sent_ahead(batches, device) if total > 1 else batches, workers)
         parts = list(chain.from_iterable(done))
         # Joined outside inference mode, so that callers get ordinary tensors.
         found = zip(*(part.columns for part in parts if part.columns), strict=True)
@@ -222,6 +225,14 @@ class Aligner:
         faces = Faces(*columns, self.layout, sizes, self.model.landmarks.mean)  # type: ignore[call-arg, arg-type]
         rows = [part.rows for part in parts if part.rows is not None]
         return faces[torch.cat(rows).argsort()] if rows else faces
+
+    def _finest_level(self, search: Search, seeds: Seeds | None) -> int:
+        """Of a pyramid, for the smallest face that there can be."""
+        if seeds is not None:
+            return level_for(seeds.smallest / LEEWAY / self._sharpest)
+        if isinstance(self.model.detector, Detector):
+            return level_for((search.min_size or self.model.detector.min_size) / LEEWAY / self._sharpest)
+        return 0
 
     def _no_columns(self, with_points: bool) -> list[Tensor]:
         count, none = len(self.layout) * with_points, self.model.landmarks.mean.new_zeros

@@ -11,8 +11,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ftalign.io.images import PictureError, read_colour, read_grey
+from ftalign.io.images import Fetched, PictureError, read_colour, read_grey, read_reduced
 from ftalign.io.read_ahead import Later, read_ahead
+from ftalign.kernels.pyramid import Grey, Reduced
+from ftalign.kernels.transfer import upload_aside
 
 # A batch of this many pixels keeps a GPU busy. On a CPU, its pyramid is as large a block as glibc will reuse.
 BATCH_PIXELS = {"cpu": 21_000_000, "cuda": 1 << 28}
@@ -35,6 +37,13 @@ def read_one(picture: Any, name: str, bgr: bool) -> Tensor:
     return grey[0] if grey.ndim == 3 else grey
 
 
+def read_halved(picture: Any, name: str, bgr: bool, level: int) -> Grey:
+    """As `read_one`, for faces that need nothing finer than this level."""
+    if isinstance(picture, str | PathLike | Fetched):
+        return read_reduced(picture, level)
+    return picture if isinstance(picture, Reduced) else read_one(picture, name, bgr)
+
+
 def colour_planes(picture: Any, name: str, bgr: bool) -> Tensor:
     """(3 * B, H, W) uint8: red, green and blue of each picture in turn."""
     return read_colour(picture, name, bgr).movedim(-1, -3).flatten(0, -3)
@@ -48,16 +57,34 @@ def pictures_ahead(device: torch.device, pixels: int) -> int:
 class Batch(NamedTuple):
     """(H, W) pictures or (B, H, W) stacks, and the place of the first among all."""
 
-    stacks: list[Tensor]
+    stacks: list[Grey]
     first: int
 
     def halves(self) -> "list[Batch]":
         """Two parts, or none if this is one picture."""
-        stacks = self.stacks if len(self.stacks) > 1 or self.stacks[0].ndim == 2 else list(self.stacks[0].chunk(2))
+        stacks, (only, *others) = self.stacks, self.stacks
+        if not others and isinstance(only, Tensor) and only.ndim == 3:
+            stacks = list(only.chunk(2))
         if not (middle := len(stacks) // 2):
             return []
-        before = sum(stack.shape[:-2].numel() for stack in stacks[:middle])
+        before = sum(1 if isinstance(stack, Reduced) else stack.shape[:-2].numel() for stack in stacks[:middle])
         return [Batch(stacks[:middle], self.first), Batch(stacks[middle:], self.first + before)]
+
+
+def sent_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+    """The batches on a card, each uploaded while the one before is worked on."""
+    if device.type == "cpu":
+        return batches
+    computing = torch.cuda.current_stream(device)
+
+    def send(batch: Batch) -> Batch:
+        pixels = [own.pixels if isinstance(own, Reduced) else own for own in batch.stacks]
+        pairs = zip(batch.stacks, upload_aside(pixels, computing), strict=True)
+        return batch._replace(
+            stacks=[Reduced(new, old.level) if isinstance(old, Reduced) else new for old, new in pairs]
+        )
+
+    return read_ahead((Later(partial(send, batch)) for batch in batches), lambda: 1)
 
 
 class Pictures:
@@ -72,8 +99,8 @@ class Pictures:
     def __len__(self) -> int:
         return len(self.items)
 
-    def batches(self, device: torch.device, workers: int = 1) -> Iterator[Batch]:
-        """In order, and enough of them to keep `workers` busy."""
+    def batches(self, device: torch.device, workers: int = 1, level: int = 0) -> Iterator[Batch]:
+        """In order, and enough of them to keep `workers` busy. Files may come reduced to `level`."""
         budget, most = BATCH_PIXELS[device.type], min(BATCH_PICTURES[device.type], -(-len(self) // workers))
         if self.stacked:
             pixels = np.prod(self.items.shape[2:] if isinstance(self.items, Tensor) else self.items.shape[1:3])
@@ -81,9 +108,11 @@ class Pictures:
             for start in range(0, len(self), count):
                 yield Batch([(self.read or read_grey)(self.items[start : start + count], "images", self.bgr)], start)
             return
-        batch: list[Tensor] = []
+        batch: list[Grey] = []
         first = pixels = latest = 0
-        for picture in read_ahead(starmap(self._start, enumerate(self.items)), lambda: pictures_ahead(device, latest)):
+        for picture in read_ahead(
+            starmap(partial(self._start, level), enumerate(self.items)), lambda: pictures_ahead(device, latest)
+        ):
             if batch and (len(batch) == most or pixels + picture.numel() > budget):
                 yield Batch(batch, first)
                 first, batch, pixels = first + len(batch), [], 0
@@ -92,6 +121,11 @@ class Pictures:
         if batch:
             yield Batch(batch, first)
 
-    def _start(self, index: int, item: Any) -> Tensor | Later:
-        work = partial(self.read or read_one, item, "image" if self.alone else f"images[{index}]", self.bgr)
+    def _start(self, level: int, index: int, item: Any) -> Grey | Later:
+        work = partial(
+            self.read or partial(read_halved, level=level),
+            item,
+            "image" if self.alone else f"images[{index}]",
+            self.bgr,
+        )
         return Later(work) if isinstance(item, str | PathLike) and len(self) > 1 else work()

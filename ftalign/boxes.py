@@ -52,13 +52,14 @@ def check_boxes(boxes: Array, name_row: Callable[[int], str] = "boxes[{}]".forma
 class Seeds(NamedTuple):
     """Where faces are sought: `image_index` (N,), `boxes` (N, 4), `scores` (N,), and `angles` (N,) or NaN.
 
-    No box is larger than `largest` pixels a side.
+    No side of a box is shorter than `smallest` or longer than `largest` pixels.
     """
 
     image_index: Tensor
     boxes: Tensor
     scores: Tensor
     angles: Tensor
+    smallest: float = 0.0
     largest: float = MAX_COORDINATE
 
     def frames(self) -> Tensor:
@@ -69,15 +70,15 @@ class Seeds(NamedTuple):
         """The rows that lie in `count` pictures from `first`, and their seeds as if those were the only pictures."""
         rows = ((self.image_index >= first) & (self.image_index < first + count)).nonzero()[:, 0]
         index, boxes, scores, angles = (column.index_select(0, rows) for column in self[:4])
-        return rows, Seeds(index - first, boxes, scores, angles, self.largest)
+        return rows, Seeds(index - first, boxes, scores, angles, self.smallest, self.largest)
 
 
 def join_seeds(per_image: Sequence[Seeds]) -> Seeds:
     """The seeds of single pictures, as those of one batch."""
     numbered = [seeds._replace(image_index=seeds.image_index + image) for image, seeds in enumerate(per_image)]
-    *columns, largest = zip(*numbered, strict=True)
+    *columns, smallest, largest = zip(*numbered, strict=True)
     index, boxes, scores, angles = map(torch.cat, columns)
-    return Seeds(index, boxes, scores, angles, max(largest))
+    return Seeds(index, boxes, scores, angles, min(smallest), max(largest))
 
 
 def read_seeds(boxes: Any, image_index: Any, num_images: int, device: torch.device) -> Seeds:
@@ -98,10 +99,12 @@ def read_seeds(boxes: Any, image_index: Any, num_images: int, device: torch.devi
     else:
         flat = check_boxes(as_boxes(boxes, "boxes"))
         index = _check_index(image_index, len(flat), num_images)
-    # Asking a tensor might mean waiting for a card.
-    largest = float((flat[:, 2:] - flat[:, :2]).max(initial=0)) if isinstance(flat, np.ndarray) else MAX_COORDINATE
-    scores, angles = (np.full(len(flat), value, np.float32) for value in (1, np.nan))
-    return Seeds(upload(index, device), upload(flat, device), upload(scores, device), upload(angles, device), largest)
+    scores, angles = (upload(np.full(len(flat), value, np.float32), device) for value in (1, np.nan))
+    seeds = Seeds(upload(index, device), upload(flat, device), scores, angles)
+    if isinstance(flat, Tensor) or not len(flat):  # Asking a tensor might mean waiting for a card.
+        return seeds
+    sides = (flat[:, 2:] - flat[:, :2]).ravel().tolist()
+    return Seeds(*seeds[:4], min(sides), max(sides))
 
 
 def _flatten(boxes: Any, num_images: int) -> tuple[np.ndarray, Any]:

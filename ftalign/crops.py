@@ -40,7 +40,7 @@ def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: b
         crops = torch.empty(len(faces), 3, size, size, dtype=torch.uint8, device=device)
         for stacks, first in pictures.batches(device) if len(faces) else ():
             pyramid = build_pyramid(stacks, device)
-            sizes = tuple(map(tuple, pyramid.host_table[::3, 0, 2:4].tolist()))
+            sizes = tuple(pyramid.host_sizes[::3])
             if sizes != faces.image_sizes[first : first + len(sizes)]:
                 raise ValueError("the images are not of the sizes of those that gave the faces")
             rows = ((faces.image_index >= first) & (faces.image_index < first + len(sizes))).nonzero()[:, 0]

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ftalign.batching import BATCH_PICTURES, BATCH_PIXELS, is_one_input, pictures_ahead, read_one
+from ftalign.batching import BATCH_PICTURES, BATCH_PIXELS, is_one_input, pictures_ahead, read_halved
 from ftalign.boxes import Seeds, join_seeds, read_seeds
 from ftalign.faces import Faces
 from ftalign.io.images import fetch
 from ftalign.io.read_ahead import Later, read_ahead
+from ftalign.kernels.pyramid import Grey
 from ftalign.runtime import computing
+
+# From a picture's boxes, if it has any, to the finest level of it that is needed.
+FinestLevel = Callable[[Seeds | None], int]
 
 
 class Result(NamedTuple):
@@ -26,7 +30,7 @@ class Result(NamedTuple):
 class _Job(NamedTuple):
     source: Any
     name: str
-    picture: Tensor | None = None
+    picture: Grey | None = None
     boxes: Seeds | None = None
     error: Exception | None = None
 
@@ -37,6 +41,7 @@ def stream_results(
     sources: Iterable[Any],
     batch_size: int | None,
     options: dict[str, Any],
+    finest_level: FinestLevel,
 ) -> Iterator[Result]:
     """`nothing` is the call's result for no pictures."""
     device = nothing.boxes.device
@@ -46,7 +51,7 @@ def stream_results(
         sources = [sources]
     most, latest = batch_size or BATCH_PICTURES[device.type], 0
     started = (
-        _start(source, number, device, options.get("bgr", False), isinstance(sources, Sequence))
+        _start(source, number, device, options.get("bgr", False), isinstance(sources, Sequence), finest_level)
         for number, source in enumerate(sources)
     )
 
@@ -68,7 +73,9 @@ def stream_results(
     return results()
 
 
-def _start(source: Any, number: int, device: torch.device, bgr: bool, listed: bool) -> _Job | Later:
+def _start(
+    source: Any, number: int, device: torch.device, bgr: bool, listed: bool, finest: FinestLevel
+) -> _Job | Later:
     """Take from a source all that may change once the next is asked for: a camera refills its buffer, or its file."""
     picture, boxes = source if isinstance(source, tuple | list) and len(source) == 2 else (source, None)
     is_file = isinstance(picture, str | PathLike)
@@ -80,14 +87,14 @@ def _start(source: Any, number: int, device: torch.device, bgr: bool, listed: bo
         except ValueError as error:
             return job._replace(error=ValueError(f"{job.name}: {error}"))
         if is_file:
-            return Later(partial(_decoded, job, picture if listed else fetch(picture), bgr))
-        job = _decoded(job, picture, bgr)
-        return job if job.picture is None else job._replace(picture=job.picture.clone())
+            return Later(partial(_decoded, job, picture if listed else fetch(picture), bgr, finest(job.boxes)))
+        job = _decoded(job, picture, bgr, 0)
+        return job._replace(picture=job.picture.clone()) if isinstance(job.picture, Tensor) else job
 
 
-def _decoded(job: _Job, picture: Any, bgr: bool) -> _Job:
+def _decoded(job: _Job, picture: Any, bgr: bool, level: int) -> _Job:
     try:
-        return job._replace(picture=read_one(picture, job.name, bgr))
+        return job._replace(picture=read_halved(picture, job.name, bgr, level))
     except ValueError as error:
         return job._replace(error=error)
 

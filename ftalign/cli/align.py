@@ -37,6 +37,7 @@ def align(
     rotations: options.Rotations = None,
     model: options.Model = "hybrid",
     device: options.Device = None,
+    compile: options.Compile = False,
     batch_size: options.BatchSize = None,
     shard: Annotated[str | None, typer.Option(help="I/N: do share I of N, counting from 0, into its own file.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the -o file, and try its failures again.")] = False,
@@ -58,7 +59,7 @@ def align(
         outputs += output.rglob(f"*{whole_format.suffix}") if whole_format.single else ()
         check_writable([] if whole_format.single or is_stream(output) else [output])
     check_outputs(outputs, reads, overwrite or resume)
-    aligner, search = ftalign.load(model, device), options.search_options(min_size, min_score, rotations)
+    aligner, search = ftalign.load(model, device, compile), options.search_options(min_size, min_score, rotations)
     if boxes is None and aligner.model.detector is None:
         raise ValueError(f"{model} has no detector, so it needs --boxes")
     aligner([], [], **search)  # Bad options must not cost an existing output.

@@ -28,6 +28,7 @@ def crop(
     rotations: options.Rotations = None,
     model: options.Model = "hybrid",
     device: options.Device = None,
+    compile: options.Compile = False,
     batch_size: options.BatchSize = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -42,7 +43,7 @@ def crop(
     stems = {name: output / place for place, name in places.items()}
     earlier = [path for stem in stems.values() for path in _existing(stem, suffix)]
     check_outputs(earlier, [*sources.pictures, *sources.files], overwrite)
-    aligner, failed = ftalign.load(model, device), 0
+    aligner, failed = ftalign.load(model, device, compile), 0
     ftalign.crop([], aligner([], []), size, margin)
     results = aligner.stream(
         sources.with_boxes(list(stems)), batch_size, **options.search_options(min_size, min_score, rotations)

@@ -30,6 +30,7 @@ def evaluate(
     config: options.Config = None,
     seed: options.Seed = None,
     device: options.Device = None,
+    compile: options.Compile = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure a model on labelled pictures, or cross-validate training on them, and print the figures as JSON."""
@@ -42,7 +43,7 @@ def evaluate(
         check_outputs([report], [*reads, config or "", model or ""], overwrite)
         check_writable([report])
     if folds is None:
-        measured = ftalign.evaluate(ftalign.load(model or "hybrid", device), labelled)
+        measured = ftalign.evaluate(ftalign.load(model or "hybrid", device, compile), labelled)
     else:
         settings = training_config(method or "hybrid", config, detector, seed)
         measured = ftalign.cross_validate(labelled, folds, method or "hybrid", settings, device)

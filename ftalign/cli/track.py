@@ -24,6 +24,7 @@ def track(
     rotations: options.Rotations = None,
     model: options.Model = "hybrid",
     device: options.Device = None,
+    compile: options.Compile = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Follow faces through a video. Exits 1 if it is damaged, after doing the frames that can be read."""
@@ -36,7 +37,9 @@ def track(
 
     check_outputs(filter(None, (output, draw)), [video, model], overwrite)
     search = options.search_options(min_size, min_score, rotations)
-    tracker = ftalign.Tracker(ftalign.load(model, device), detect_every=detect_every, smoothing=smoothing, **search)
+    tracker = ftalign.Tracker(
+        ftalign.load(model, device, compile), detect_every=detect_every, smoothing=smoothing, **search
+    )
     try:
         frames = Video(video)
         with writing(output), ExitStack() as stack:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from io import BytesIO
+from math import gcd
 from os import PathLike, fspath
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
 from torch import Tensor
 
 from ftalign.io.atomic import write_whole
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.kernels.pyramid import Grey, Reduced
 
 
 class Fetched(NamedTuple):
@@ -33,6 +37,7 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 FLOAT_OVERSHOOT = 0.25
 DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 CHANNELS = (1, 2, 3, 4)
+JPEG_LEVELS = 3
 MAX_FETCHED = 1 << 26
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -74,6 +79,18 @@ def read_grey(picture: Picture, name: str = "image", bgr: bool = False) -> Tenso
     return map_chunks(luma, rows_per_chunk(pixels.device, pixels.shape[1:].numel()), pixels)
 
 
+def read_reduced(file: str | PathLike[str] | Fetched, level: int) -> Grey:
+    """As `read_grey`, but a JPEG is halved up to `level` times by its decoder, which then has less to do."""
+    if level:
+        with _opened(file) as image:
+            # Only whole pixels, so that the picture lies in the same place after any EXIF turn.
+            level = min(level, JPEG_LEVELS, gcd(*image.size, 1 << level).bit_length() - 1)
+            if level and isinstance(image, JpegImageFile):
+                image.draft("L", (image.width >> level, image.height >> level))
+                return Reduced(_share(_decode(image, "L")), level)
+    return read_grey(file)
+
+
 def read_colour(picture: Picture, name: str = "image", bgr: bool = False) -> Tensor:
     """(H, W, 3) uint8 RGB, or (B, H, W, 3) for a batched array or tensor."""
     pixels = _pixels(picture, name, "RGB")
@@ -90,8 +107,7 @@ def read_picture(picture: Picture, bgr: bool = False) -> Tensor:
 def picture_size(picture: Picture, name: str = "image") -> tuple[int, int]:
     """The upright width and height."""
     if isinstance(picture, str | PathLike):
-        _register_heif()
-        with _decoding(fspath(picture)), Image.open(picture) as image:
+        with _opened(picture) as image:
             # Other formats may be turned by their decoders, or keep their orientation after the pixels.
             if image.format == "JPEG":
                 return image.size[::-1] if image.getexif().get(ExifTags.Base.Orientation) in range(5, 9) else image.size
@@ -103,8 +119,7 @@ def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
     """(H, W, C) or (B, H, W, C) uint8. Files and PIL images are decoded to `mode`."""
     if isinstance(picture, str | PathLike | Fetched):
         name, content = picture if isinstance(picture, Fetched) else (fspath(picture), None)
-        _register_heif()
-        with _decoding(name), Image.open(name if content is None else BytesIO(content)) as image:
+        with _opened(picture) as image:
             image.draft(mode, None)  # A JPEG then skips its colour planes, if grey is wanted.
             deep_colour = image.mode not in DEEP_MODES and any(";16" in str(tile.args) for tile in image.tile)
             picture = _decode(image, mode)
@@ -122,6 +137,14 @@ def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
     if 0 in pixels.shape[-3:]:
         raise PictureError(f"{name}: has no pixels, its shape is {tuple(picture.shape)}")
     return _to_uint8(pixels, name)
+
+
+@contextmanager
+def _opened(file: str | PathLike[str] | Fetched) -> Iterator[ImageFile]:
+    name, source = (file.name, BytesIO(file.content)) if isinstance(file, Fetched) else (fspath(file), file)
+    _register_heif()
+    with _decoding(name), Image.open(source) as image:
+        yield image
 
 
 @cache

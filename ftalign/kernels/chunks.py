@@ -1,5 +1,6 @@
 """How much to compute at once: a cacheful on a CPU, enough to fill the chip on a GPU."""
 
+import sys
 from collections.abc import Callable
 
 import torch
@@ -13,6 +14,11 @@ GPU_ELEMENTS = 1 << 26
 def rows_per_chunk(device: torch.device, elements_per_row: int) -> int:
     budget = CPU_ELEMENTS if device.type == "cpu" else GPU_ELEMENTS
     return max(1, budget // max(1, elements_per_row))
+
+
+def cacheful(device: torch.device, elements_per_row: int) -> int:
+    """As `rows_per_chunk`, for work within a chunk, which a GPU does all at once."""
+    return rows_per_chunk(device, elements_per_row) if device.type == "cpu" else sys.maxsize
 
 
 def map_chunks(function: Callable[..., Tensor], rows: int, *tensors: Tensor) -> Tensor:

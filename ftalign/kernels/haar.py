@@ -8,9 +8,10 @@ and Jones's, a feature may be one rectangle, which is informative on normalised 
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ftalign.kernels.primitives import take, weighted_takes
+from ftalign.kernels.primitives import stored, take, weighted_takes
 
 # Rectangles down and across. These need at most six reads each.
 EDGES = ((1, 1), (1, 2), (2, 1))
@@ -65,7 +66,24 @@ def quantise(values: Tensor, low: Tensor, scale: Tensor, bins: int) -> Tensor:
     return values.float().sub_(low[..., None]).mul_(scale[..., None]).clamp_(0, bins - 1).int()
 
 
-def look_up(tables: Tensor, bins: Tensor) -> Tensor:
-    """Equation 1 of the hierarchy paper: the (..., N) sums of (..., F, bins) tables' entries at (..., F, N) bins."""
+def _entries(tables: Tensor, bins: Tensor) -> Tensor:
     starts = torch.arange(0, tables.numel(), tables.shape[-1], dtype=torch.int32, device=tables.device)
-    return take(tables.flatten(), bins + starts.view(*tables.shape[:-1], 1)).sum(-2)
+    return bins + starts.view(*tables.shape[:-1], *[1] * (bins.ndim - tables.ndim + 1))
+
+
+def look_up(tables: Tensor, bins: Tensor) -> Tensor:
+    """Equation 1 of the hierarchy paper: from (*B, F, bins) tables, the (*B, ...) sums at (*B, F, ...) bins."""
+    return take(tables.flatten(), _entries(tables, bins)).sum(tables.ndim - 2)
+
+
+def look_between(tables: Tensor, values: Tensor, low: Tensor, scale: Tensor) -> Tensor:
+    """`look_up` of what `quantise` makes of (*B, F, ...) float values, but interpolated between the bins' middles.
+
+    Rounding then cannot make a sum jump.
+    """
+    shape = *low.shape, *[1] * (values.ndim - low.ndim)
+    positions = torch.addcmul((-0.5 - low * scale).view(shape), values, scale.view(shape))
+    positions.clamp_(0, tables.shape[-1] - 1)
+    entries, slopes = _entries(tables, positions.int()), F.pad(tables.diff(), (0, 1))
+    votes = take(tables.flatten(), entries).addcmul_(take(stored(slopes).flatten(), entries), positions.frac_())
+    return votes.sum(tables.ndim - 2)

@@ -87,7 +87,7 @@ def octant_channels(images: Tensor, cell: int, mixing: Tensor) -> Tensor:
 
 
 def normalise_cells(cells: Tensor, cell: int) -> Tensor:
-    """(OCTANTS, h, w, ...) histograms to (OCTANTS + 2, h, w, ...) uint8.
+    """(OCTANTS, h, w, ...) histograms to (OCTANTS + 2, h, w, ...) channels from 0 to 255.
 
     The channels are the orientations and their sum, divided by the energy nearby, and the energy itself.
     """
@@ -96,4 +96,4 @@ def normalise_cells(cells: Tensor, cell: int) -> Tensor:
     near = (near[:, :-2] + near[:, 1:-1]).add_(near[:, 2:])
     gain = (near[:, :, :-2] + near[:, :, 1:-1]).add_(near[:, :, 2:]).div_(9).add_(ENERGY_FLOOR).reciprocal_()
     channels = cells * stored(gain), energy * gain / 2, energy / cell**2 / 4
-    return torch.cat([root(part).mul_(160).clamp_max_(255).int().byte() for part in channels])
+    return torch.cat([root(part).mul_(160).clamp_max_(255) for part in channels])

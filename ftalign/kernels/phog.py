@@ -49,7 +49,7 @@ def _box_means(cells: Tensor, levels: int, steps: int) -> dict[tuple[int, int], 
 @constant
 @cache
 def _region_places(levels: int, steps: int, height: int, width: int) -> tuple[tuple[int, int], ...]:
-    """For each region of the first window, its place among all `_box_means`, flat and end to end, and its row stride."""
+    """For each region of the first window, its place among the flat, joined `_box_means`, and its row stride."""
     sides, firsts, first = [2**level for level in range(levels)], {}, 0
     for down, across in [(1, 1), *((a * side, b * side) for side in sides for a, b in ((1, 2), (2, 1), (2, 2)))]:
         firsts[down, across] = first, (stride := width - across * steps + 1)

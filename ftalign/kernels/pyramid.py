@@ -26,11 +26,25 @@ FEW_RUNS = 512
 CHUNKS_A_PIECE = 5
 
 
+class Reduced(NamedTuple):
+    """A picture whose finer levels are not needed. `pixels` (H, W) is its level `level`."""
+
+    pixels: Tensor
+    level: int
+
+    def numel(self) -> int:
+        return self.pixels.numel()
+
+
+# An (H, W) picture, a (B, H, W) stack or a reduced picture, in uint8.
+Grey = Tensor | Reduced
+
+
 @dataclass(frozen=True)
 class Pyramid:
     """`pixels` is (T,) uint8. `host_table` is (B, LEVELS, 5) int32: offset, row stride, width, height, reduction.
 
-    A small picture repeats its last level. `table` is the same on the device, as (B * LEVELS, 5).
+    The nearest level stands in for one that a picture lacks. `table` is the same on the device, as (B * LEVELS, 5).
     """
 
     pixels: Tensor
@@ -47,7 +61,11 @@ class Pyramid:
     @property
     def sizes(self) -> Tensor:
         """(B, 2) widths and heights."""
-        return self.table[::LEVELS, 2:4]
+        return self.table[::LEVELS, 2:4] * self.table[::LEVELS, 4:]
+
+    @property
+    def host_sizes(self) -> list[tuple[int, int]]:
+        return [(width * factor, height * factor) for width, height, factor in self.host_table[:, 0, 2:].tolist()]
 
     def level(self, images: Sequence[int], level: int) -> Tensor:
         """One level of pictures that share a size, as (len(images), h, w) uint8."""
@@ -73,9 +91,10 @@ class _Plan(NamedTuple):
     starts: Tensor
 
 
-def build_pyramid(stacks: Sequence[Tensor], device: torch.device, depth: int = LEVELS - 1) -> Pyramid:
-    """Pack uint8 pictures, each (H, W) or a (B, H, W) stack, and halve them all together, up to `depth` times."""
-    size, table, host_table, bounds, starts = _plan(tuple(stack.shape for stack in stacks), device, depth)
+def build_pyramid(pictures: Sequence[Grey], device: torch.device, depth: int = LEVELS - 1) -> Pyramid:
+    """Pack pictures, and halve them all together, down to level `depth` at most."""
+    stacks, levels = zip(*(own if isinstance(own, Reduced) else (own, 0) for own in pictures), strict=True)
+    size, table, host_table, bounds, starts = _plan(tuple(stack.shape for stack in stacks), levels, device, depth)
     pixels = torch.empty(size, dtype=torch.uint8, device=device)
     words, most = any_size(pixels.view(torch.int64), 0), 2 * rows_per_chunk(device, 1)
 
@@ -114,22 +133,26 @@ _halved_fused = fused(_halved)
 
 
 @lru_cache(4)  # The frames of a video share one.
-def _plan(shapes: tuple[torch.Size, ...], device: torch.device, depth: int) -> _Plan:
+def _plan(shapes: tuple[torch.Size, ...], levels: tuple[int, ...], device: torch.device, depth: int) -> _Plan:
     # Plain Python, since a picture has too few levels to pay for an array operation.
     counts = [shape[0] if len(shape) == 3 else 1 for shape in shapes]
     sizes = [shape[-2:] for shape, count in zip(shapes, counts, strict=True) for _ in range(count)]
     firsts, ends = list(accumulate(counts, initial=0)), list(accumulate((h * w for h, w in sizes), initial=0))
-    tables = [[start, width, width, height, 1] for start, (height, width) in zip(ends, sizes, strict=False)]
+    given = [level for level, count in zip(levels, counts, strict=True) for _ in range(count)]
+    tables = [[start, w, w, h, 1 << n] * (n + 1) for start, (h, w), n in zip(ends, sizes, given, strict=False)]
     # Each picture's depth depends on its own size alone, so results do not depend on the batch.
-    tops = [min(min(size).bit_length() - 1, max(size).bit_length() - 5, depth) for size in sizes]
+    tops = [
+        min(min(size).bit_length() - 1, max(size).bit_length() - 5, depth - n)
+        for size, n in zip(sizes, given, strict=True)
+    ]
     bounds, blocks, end, rows = [[ends[first] for first in firsts]], [], ends[-1] // RUN * RUN + RUN, 0
     for level in range(1, max(tops) + 1):
         ends = [end]
         for table, top in zip(tables, tops, strict=True):
             if level <= top:
-                source, stride, width, height, _ = table[-5:]
+                source, stride, width, height, reduction = table[-5:]
                 runs, height = -(-(width // 2) // RUN), height // 2
-                table += end, runs * RUN, width // 2, height, 1 << level
+                table += end, runs * RUN, width // 2, height, 2 * reduction
                 blocks.append((height, runs, stride, source - 2 * stride * rows))
                 end, rows = end + height * runs * RUN, rows + height
             ends.append(end)

@@ -26,3 +26,18 @@ def pack(pieces: Sequence[Tensor], out: Tensor) -> None:
         out.copy_(torch.cat(flat, out=torch.empty_like(out, device="cpu", pin_memory=True)), non_blocking=True)
     else:
         torch.cat([upload(piece, out.device) for piece in flat], out=out)
+
+
+def upload_aside(pieces: list[Tensor], user: torch.cuda.Stream) -> list[Tensor]:
+    """Host tensors of one type on the card of the stream that will use them, without holding that stream up.
+
+    This waits for the copy, so it is for a helper thread. Tensors are left as they are if any is on a card.
+    """
+    if any(piece.device.type != "cpu" for piece in pieces):
+        return pieces
+    sizes, stream = [piece.numel() for piece in pieces], torch.cuda.Stream(user.device)
+    with torch.cuda.stream(stream):
+        pack(pieces, flat := torch.empty(sum(sizes), dtype=pieces[0].dtype, device=user.device))
+    stream.synchronize()
+    flat.record_stream(user)  # Otherwise its memory could be reused while `user` still reads it.
+    return [part.view(piece.shape) for part, piece in zip(flat.split(sizes), pieces, strict=True)]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.kernels.chunks import cacheful, map_chunks
 from ftalign.kernels.descriptors import grid_offsets
-from ftalign.kernels.haar import corner_offsets, haar_features, look_up, quantise
+from ftalign.kernels.haar import corner_offsets, haar_features, look_between
 from ftalign.kernels.integral import integral_image
 from ftalign.kernels.orientation import normalise_cells
 from ftalign.kernels.primitives import stored, take
@@ -16,8 +16,8 @@ from ftalign.models.cascade import HaarClassifier
 from ftalign.models.fit import Octants, histograms
 from ftalign.models.module import BufferModule
 
-# Sizes the chunks of faces whose maps are computed side by side: 64 on a CPU.
-FACE_CELLS = 4096
+# Faces whose maps are computed side by side. Each takes over a megabyte.
+FACES_AT_ONCE = {"cpu": 64, "cuda": 1024}
 
 
 @dataclass(eq=False, repr=False)
@@ -33,11 +33,13 @@ class ChannelView(BufferModule):
     window: int
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
-        """(N, C, cells, cells) uint8."""
+        """(N, C, cells, cells), from 0 to 255."""
         cell = self.octants.cell
 
         def channels(pixels: Tensor) -> Tensor:
-            return stored(stored(normalise_cells(self.octants(pixels).movedim(0, 3), cell)).movedim(3, 0))
+            # The half matches the detector's whole numbers, and hides the rounding left in empty bins.
+            cells = normalise_cells(self.octants(pixels).movedim(0, 3), cell).sub_(0.5).clamp_min_(0)
+            return stored(stored(cells).movedim(3, 0))
 
         return histograms(pyramid, image_index, poses, self.cells * self.stride, self.cells * cell, channels)
 
@@ -51,15 +53,17 @@ class ChannelView(BufferModule):
     def cut(self, planes: Tensor, corners: Tensor, size: int) -> Tensor:
         """Squares of (N, C, H, W) planes from (N, P, 2) top left cells, as (P, C, size, size, N)."""
         count, channels, height, width = planes.shape
-        steps = torch.arange(max(count, channels, size), device=planes.device)
-        starts = (corners[..., 1] * width + corners[..., 0]).long() + steps[:count, None] * (channels * height * width)
-        rows = starts[..., None, None] + (steps[:channels, None] * height + steps[:size]) * width
+        steps = torch.arange(max(count, channels, size), dtype=torch.int32, device=planes.device)
+        starts = (corners[..., 1] * width + corners[..., 0]).int() + steps[:count, None] * (channels * height * width)
+        rows = stored(starts.T)[..., None] + stored((steps[:channels, None] * height + steps[:size]).flatten() * width)
         runs = stored(planes).as_strided((planes.numel() - size + 1, size), (1, 1))
 
         def squares(of_points: Tensor) -> Tensor:
-            return stored(stored(take(runs, of_points)).movedim(1, 4))
+            return stored(stored(take(runs, of_points)).movedim(1, 3))
 
-        return map_chunks(squares, rows_per_chunk(planes.device, count * channels * size**2), rows.transpose(0, 1))
+        return map_chunks(squares, cacheful(planes.device, count * channels * size**2), rows).unflatten(
+            1, (channels, size)
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -82,7 +86,7 @@ class PointClassifiers(BufferModule):
             integral = integral_image(view(pyramid, index, frames), torch.float32)
             return self._confidence(view.cut(integral, starts, view.window + self.search))
 
-        found = map_chunks(maps, rows_per_chunk(poses.device, FACE_CELLS), image_index, poses, corners)
+        found = map_chunks(maps, FACES_AT_ONCE[poses.device.type], image_index, poses, corners)
         return found, view.point_at(corners + middle)
 
     def places(self) -> Tensor:
@@ -103,9 +107,8 @@ class PointClassifiers(BufferModule):
         flat = regions.view(-1, count)
 
         def votes(reads: Tensor, signs: Tensor, low: Tensor, scale: Tensor, tables: Tensor) -> Tensor:
-            values = haar_features(flat, origins, *(stored(part.transpose(0, 1).flatten(1)) for part in (reads, signs)))
-            bins = quantise(values.view(*low.shape, -1, count), low[..., None], scale[..., None], tables.shape[2])
-            return look_up(tables, bins.flatten(2))
+            values = haar_features(flat, origins, *(stored(part.mT).flatten(0, 1).T for part in (reads, signs)))
+            return stored(look_between(tables, values.unflatten(0, low.shape), low, scale))
 
-        rows = rows_per_chunk(regions.device, offsets.shape[2] * search**2 * count)
+        rows = cacheful(regions.device, offsets.shape[2] * search**2 * count)
         return map_chunks(votes, rows, offsets, weights, *per_learner).view(points, search, search, count).movedim(3, 0)

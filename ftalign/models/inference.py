@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ftalign.kernels.primitives import stored
+
 # In cells squared: the uncertainty that is left when a map has one sharp peak.
 CELL_VARIANCE = 0.1
 # The pose has no prior. This keeps its equations solvable where the points say nothing of it.
@@ -70,11 +72,11 @@ def infer_parameters(mean: Tensor, basis: Tensor, evidence: Sequence[Evidence], 
         (x, y), (xx, xy, yy) = (points - mean).unbind(2), precision.unbind(2)
         pull = pull + torch.stack([xx * x + xy * y, xy * x + yy * y], 2)
     # Each entry of each point's precision has its own fixed share of the normal matrix.
-    across, down = basis.permute(2, 1, 0)
+    across, down = stored(basis.permute(2, 1, 0))
     mixed = across[:, :, None] * down[:, None]
-    shares = [across[:, :, None] * across[:, None], mixed + mixed.mT, down[:, :, None] * down[:, None]]
-    total = torch.stack([item.precision for item in evidence]).sum(0)
-    system = (total.flatten(1) @ torch.stack(shares, 1).view(-1, size * size)).view(-1, size, size)
+    shares = torch.cat([across[:, :, None] * across[:, None], mixed + mixed.mT, down[:, :, None] * down[:, None]])
+    total = torch.stack([item.precision for item in evidence]).sum(0).mT.flatten(1)
+    system = (total @ shares.flatten(1)).view(-1, size, size)
     system.diagonal(0, 1, 2).add_(torch.where(torch.arange(size, device=mean.device) < 4, POSE_RIDGE, alpha).to(mean))
     factor = torch.linalg.cholesky_ex(system).L  # Unchecked, since the check would wait for a GPU.
     half = torch.linalg.solve_triangular(factor, (pull.flatten(1) @ basis.flatten(1).T)[..., None], upper=False)

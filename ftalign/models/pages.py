@@ -56,9 +56,9 @@ class Windows(NamedTuple):
 @lru_cache(64)
 def plan_pages(levels: Levels, first_step: float, ratio: float, cell: int, window: int) -> list[Page]:
     """For scales whose pixels span `first_step` of the picture's, and then `ratio` times more each."""
-    (width, height, _), step, tiles = levels[0], first_step, []
+    (width, height, reduction), step, tiles = levels[0], first_step, []
     while True:
-        rows, columns = (round((side / step - 2) / cell) for side in (height, width))
+        rows, columns = (round((side * reduction / step - 2) / cell) for side in (height, width))
         if min(rows, columns) + 2 * MARGIN < window:
             break
         tiles.append(Tile(level_for(step), rows, columns))

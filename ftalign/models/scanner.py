@@ -70,8 +70,8 @@ class Scanner(BufferModule):
     def forward(self, pyramid: Pyramid, min_size: float, turns: int = 0) -> Iterator[Sheet]:
         """Sheets that hold every window, with the pictures first turned clockwise by `turns` quarters."""
         by_size = defaultdict(list)
-        for image, (width, height) in enumerate(pyramid.host_table[:, 0, 2:4].tolist()):
-            by_size[width, height].append(image)
+        for image, finest in enumerate(pyramid.host_table[:, 0, 2:].tolist()):
+            by_size[*finest].append(image)
         ratio, reams = 2 ** (1 / self.scales_per_octave), []
         # Each scale serves sizes on both sides of its own, so the first lies a little above the least.
         step = min_size * ratio**0.25 / (self.box_cells * self.cell)
@@ -134,7 +134,9 @@ def _cells(pixels: Tensor, inside: Tensor, mixing: Tensor, cell: int) -> Tensor:
     return octant_channels(root(pixels[None, : rows * cell + 2, : columns * cell + 2]), cell, mixing)[0] * inside
 
 
-_normalised = fused(normalise_cells)
+@fused
+def _normalised(cells: Tensor, cell: int) -> Tensor:
+    return normalise_cells(cells, cell).int().byte()
 
 
 def _share_sheets(reams: list[Ream], cells: int) -> Iterator[list[Ream]]:

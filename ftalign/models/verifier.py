@@ -45,7 +45,7 @@ class Verifier(BufferModule):
 
     def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         """The (N, 2, 3) poses of the faces' boxes, and the judge's (N,) logits."""
-        poses, logits = map_faces(self.verify, pyramid, (image_index, poses))
+        poses, logits = map_faces(self.verify, pyramid, (image_index, poses), padded=True)
         return poses, logits
 
     def verify(self, pyramid: Pyramid, image_index: Tensor, windows: Tensor) -> tuple[Tensor, Tensor]:

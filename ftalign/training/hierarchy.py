@@ -100,7 +100,7 @@ def _fit_classifiers(
         random.normal(count) * settings.roll,
     )
     frames = similarity.compose(poses, noise)
-    channels = ranks.gathered(torch.cat([view(*batch[:3]) for batch in samples.copies(frames)]))
+    channels = ranks.gathered(torch.cat([view(*batch[:3]).round_().byte() for batch in samples.copies(frames)]))
     truth = view.corner_at(similarity.apply(similarity.invert(frames), points))
 
     labels = (torch.arange(repeats, device=random.device) == 0).repeat_interleave(count)

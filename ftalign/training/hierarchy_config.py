@@ -26,7 +26,7 @@ class CentringConfig(ClassifiersConfig):
     patch: PositiveFloat = 1.05
     cell: PositiveInt = 3
     search: Annotated[int, Field(ge=3)] = 7
-    learners: PositiveInt = 192
+    learners: PositiveInt = 96
     negatives: PositiveInt = 8
     ring: Annotated[float, Field(ge=2)] = 6.0
     scale: NonNegativeFloat = 0.09
@@ -43,8 +43,8 @@ class NetworkLayerConfig(ClassifiersConfig):
 
 def _default_layers() -> list[NetworkLayerConfig]:
     return [
-        NetworkLayerConfig(patch=0.68, cell=3, search=7, ring=5, scale=0.07, roll=6),
-        NetworkLayerConfig(patch=0.42, window=7, ring=4, scale=0.04, roll=3),
+        NetworkLayerConfig(patch=0.68, cell=3, search=7, learners=32, ring=5, scale=0.07, roll=6),
+        NetworkLayerConfig(patch=0.42, window=7, radii=[2.5], ring=4, scale=0.04, roll=3),
         NetworkLayerConfig(patch=0.26, window=6, search=4, radii=[2.5, 1.0], temperature=0.45, alpha=3.0),
         NetworkLayerConfig(patch=0.16, window=6, search=4, radii=[2.0, 1.0], temperature=0.4),
     ]

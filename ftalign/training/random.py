@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ftalign.kernels.transfer import upload
+
 
 class Random:
     """Draws on the CPU and then moves, so that a seed gives the same numbers on every device."""
@@ -19,16 +21,16 @@ class Random:
         return type(self)(zlib.crc32(f"{self.seed} {name}".encode()), self.device)
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator).to(self.device)
+        return upload(torch.randn(shape, generator=self.generator), self.device)
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
-        return (torch.rand(shape, generator=self.generator) * (high - low) + low).to(self.device)
+        return upload((torch.rand(shape, generator=self.generator) * (high - low) + low), self.device)
 
     def chance(self, probability: float, *shape: int) -> Tensor:
         return self.uniform(0, 1, *shape) < probability
 
     def integers(self, limit: int, *shape: int) -> Tensor:
-        return torch.randint(limit, shape, generator=self.generator).to(self.device)
+        return upload(torch.randint(limit, shape, generator=self.generator), self.device)
 
     def permutation(self, count: int) -> Tensor:
-        return torch.randperm(count, generator=self.generator).to(self.device)
+        return upload(torch.randperm(count, generator=self.generator), self.device)
