@@ -1,7 +1,8 @@
 """Aligned colour crops."""
 
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,7 +10,8 @@ from ftalign.batching import Pictures, colour_planes
 from ftalign.faces import Faces
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
-from ftalign.kernels.warp import warp
+from ftalign.kernels.transfer import upload
+from ftalign.kernels.warp import level_for, warp
 from ftalign.runtime import computing
 from ftalign.shapes import similarity
 
@@ -38,14 +40,20 @@ def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: b
     with computing(device):
         transforms = _transforms(faces, size, margin)
         crops = torch.empty(len(faces), 3, size, size, dtype=torch.uint8, device=device)
+        level, spans = _spans(transforms, faces, size)
         for stacks, first in pictures.batches(device) if len(faces) else ():
-            pyramid = build_pyramid(stacks, device)
-            sizes = tuple(pyramid.host_sizes[::3])
-            if sizes != faces.image_sizes[first : first + len(sizes)]:
-                raise ValueError("the images are not of the sizes of those that gave the faces")
-            rows = ((faces.image_index >= first) & (faces.image_index < first + len(sizes))).nonzero()[:, 0]
+            regions, origins, last = [], [], first
+            for planes in cast(list[Tensor], stacks):
+                own = slice(last, last := last + len(planes) // 3)
+                if set(faces.image_sizes[own]) != {(planes.shape[2], planes.shape[1])}:
+                    raise ValueError("the images are not of the sizes of those that gave the faces")
+                (left, top), (right, bottom) = spans[own, :2].min(0).tolist(), spans[own, 2:].max(0).tolist()
+                regions.append(planes[:, top : max(bottom, top + 1), left : max(right, left + 1)])
+                origins += [(left, top, *faces.image_sizes[own.start])] * (last - own.start)
+            rows = ((faces.image_index >= first) & (faces.image_index < last)).nonzero()[:, 0]
             if len(rows):
-                crops[rows] = _cut(pyramid, faces.image_index[rows] - first, transforms[rows], size)
+                index, places = faces.image_index[rows] - first, upload(np.array(origins, np.float32), device)
+                crops[rows] = _cut(build_pyramid(regions, device, level), index, transforms[rows], places[index], size)
     return crops, transforms
 
 
@@ -67,16 +75,37 @@ def _transforms(faces: Faces, size: int, margin: float) -> Tensor:
     return torch.cat([linear, to_picture[..., 2:] - linear.sum(2, keepdim=True) * (size / 2)], 2)
 
 
-def _cut(pyramid: Pyramid, image_index: Tensor, transforms: Tensor, size: int) -> Tensor:
-    """From a pyramid that holds each picture's three colours in a row."""
+def _spans(transforms: Tensor, faces: Faces, size: int) -> tuple[int, np.ndarray]:
+    """The coarsest level that a crop needs, and the (B, 4) part of each picture that its crops need.
+
+    Most of a photo is not in any crop. Parts start on that level's pixels, so that they halve as the whole would.
+    """
+    matrices, index = transforms.cpu().numpy().astype(np.float64), faces.image_index.cpu().numpy()
+    matrices, sides = np.nan_to_num(matrices), np.array(faces.image_sizes, np.int64).reshape(-1, 2)
+    level = level_for(1.01 * np.hypot(*matrices[..., 0].T).max(initial=0))
+    centres = matrices @ ((size - 1) / 2, (size - 1) / 2, 1)
+    # A pyramid has no level of fewer than 16 pixels.
+    reach = (np.abs(matrices[..., :2]).sum(2) * size / 2).clip(16 << level) + (2 << level)
+    starts, ends = sides - 1, np.zeros_like(sides)
+    np.minimum.at(starts, index, np.minimum(centres - reach, sides[index] - (32 << level)).clip(0).astype(np.int64))
+    np.maximum.at(ends, index, (centres + reach).clip(32 << level, 2**31).astype(np.int64))
+    return level, np.concatenate([starts >> level << level, ends], 1)
+
+
+def _cut(pyramid: Pyramid, image_index: Tensor, transforms: Tensor, places: Tensor, size: int) -> Tensor:
+    """From a pyramid that holds three colours of a part of each picture in a row.
+
+    `places` (N, 4) are the x and y at which each face's part starts, and the width and height of its picture.
+    """
     ticks = torch.arange(size, dtype=torch.float32, device=transforms.device)
 
-    def cut(index: Tensor, own: Tensor) -> Tensor:
-        centred = similarity.moved_to(own, ticks.new_full((len(own), 3, 2), (size - 1) / 2)).flatten(0, 1)
+    def cut(index: Tensor, own: Tensor, place: Tensor) -> Tensor:
+        centred = similarity.moved_to(own, ticks.new_full((len(own), 3, 2), (size - 1) / 2))
+        centred[..., 2] -= place[:, None, :2]
         planes = (3 * index[:, None] + torch.arange(3, device=index.device)).flatten()
-        pixels = warp(pyramid, planes, centred, size, size).add_(0.5).short().byte().unflatten(0, (-1, 3))
-        places = (own[..., 0:1] * ticks)[:, :, None] + (own[..., 1:2] * ticks + own[..., 2:] + 0.5)[..., None]
-        inside = (places >= 0) & (places <= pyramid.sizes[3 * index, :, None, None])
+        pixels = warp(pyramid, planes, centred.flatten(0, 1), size, size).add_(0.5).short().byte().unflatten(0, (-1, 3))
+        spots = (own[..., 0:1] * ticks)[:, :, None] + (own[..., 1:2] * ticks + own[..., 2:] + 0.5)[..., None]
+        inside = (spots >= 0) & (spots <= place[:, 2:, None, None])
         return pixels.contiguous().mul_(inside[:, :1] & inside[:, 1:])
 
-    return map_chunks(cut, rows_per_chunk(transforms.device, 2 * size * size), image_index, transforms)
+    return map_chunks(cut, rows_per_chunk(transforms.device, 2 * size * size), image_index, transforms, places)

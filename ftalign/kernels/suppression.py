@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.kernels.primitives import take
 
 # Up to this many are compared all against all, which takes far fewer steps.
 FEW_BOXES = 96
@@ -17,24 +18,31 @@ def box_overlap(first: Tensor, second: Tensor, of_smaller: bool = False) -> Tens
     return shared / (torch.minimum(*areas) if of_smaller else areas[0] + areas[1] - shared)
 
 
-def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of_smaller: bool = False) -> Tensor:
+def suppress(
+    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of_smaller: bool = False, easing: float = 0.0
+) -> Tensor:
     """Indices of the (N, 4) boxes that overlap no better kept box of their group by more than `threshold`.
 
-    They are sorted by group, then by falling score.
+    That limit falls by `easing` for each unit by which the scores differ, down to a half of it. The indices are
+    sorted by group, then by falling score.
     """
     order = scores.argsort(descending=True, stable=True)
     order = order[groups[order].argsort(stable=True)]
-    boxes, groups = boxes[order], groups[order]
+    boxes, scores, groups = boxes[order], scores[order], groups[order]
+
+    def clashes(one: Tensor, other: Tensor, gap: Tensor) -> Tensor:
+        return box_overlap(one, other, of_smaller) + gap.abs().mul_(easing).clamp_max_(threshold / 2) > threshold
+
     if len(order) <= FEW_BOXES:
-        clash = (box_overlap(boxes[:, None], boxes, of_smaller) > threshold) & (groups[:, None] == groups)
+        clash = clashes(boxes[:, None], boxes, scores[:, None] - scores) & (groups[:, None] == groups)
         better, worse = clash.triu_(1).nonzero().unbind(1)
     else:
         first, second = _nearby_pairs(boxes, groups)
 
-        def clashes(one: Tensor, other: Tensor) -> Tensor:
-            return box_overlap(boxes.index_select(0, one), boxes.index_select(0, other), of_smaller) > threshold
+        def pairs_clash(one: Tensor, other: Tensor) -> Tensor:
+            return clashes(take(boxes, one), take(boxes, other), take(scores, one) - take(scores, other))
 
-        clash = map_chunks(clashes, rows_per_chunk(boxes.device, 4), first, second).nonzero()[:, 0]
+        clash = map_chunks(pairs_clash, rows_per_chunk(boxes.device, 4), first, second).nonzero()[:, 0]
         better, worse = torch.minimum(first, second)[clash], torch.maximum(first, second)[clash]
 
     # A box is kept if no kept box beats it. Iterating that rule settles on the greedy result in a few rounds.

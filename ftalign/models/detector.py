@@ -18,6 +18,8 @@ from ftalign.shapes import similarity
 
 # Windows on one face are thinned lightly, since the best aligned need not be the cascade's favourite.
 WINDOW_OVERLAP = 0.65
+# But a window that scores far better than its neighbours needs no help from them.
+EASING = 0.015
 # Of the smaller box, so that a part of a face does not count as another face.
 FACE_OVERLAP = 0.6
 # Measured sizes are rough, so a face is dropped only when it is clearly below `min_size`.
@@ -34,8 +36,9 @@ class Detections(NamedTuple):
     def take(self, rows: Tensor) -> Self:
         return type(self)(*(column[rows] for column in self))
 
-    def thinned(self, overlap: float, of_smaller: bool = False) -> Self:
-        return self.take(suppress(similarity.to_boxes(self.poses), self.scores, self.image_index, overlap, of_smaller))
+    def thinned(self, overlap: float, of_smaller: bool = False, easing: float = 0.0) -> Self:
+        boxes = similarity.to_boxes(self.poses)
+        return self.take(suppress(boxes, self.scores, self.image_index, overlap, of_smaller, easing))
 
 
 def propose(scanner: Scanner, cascade: Cascade, pyramid: Pyramid, min_size: float, turns: int = 0) -> Detections:
@@ -52,7 +55,7 @@ def propose(scanner: Scanner, cascade: Cascade, pyramid: Pyramid, min_size: floa
         poses[..., 2] -= middle.flip(1) if turns % 2 else middle
         ones = torch.ones_like(scores)
         poses = similarity.compose(similarity.from_pose(middle, ones, ones * 90 * turns), poses)
-    return Detections(image_index, poses, scores).thinned(WINDOW_OVERLAP)
+    return Detections(image_index, poses, scores).thinned(WINDOW_OVERLAP, easing=EASING)
 
 
 @dataclass(eq=False, repr=False)
