@@ -37,7 +37,7 @@ class OnCard(Tensor):
         return made
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         return Card().__torch_dispatch__(function, types, args, kwargs)
 
     def tolist(self) -> Any:

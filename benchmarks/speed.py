@@ -60,7 +60,7 @@ class Contest:
             return
         with TemporaryDirectory() as folder:
             np.save(file := Path(folder, "photos.npy"), self.photos)
-            command = [self.outside, "-I", Path(__file__).with_name("outside.py"), file]
+            command: list[str | Path] = [self.outside, "-I", Path(__file__).with_name("outside.py"), file]
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
                 def run(name: str) -> int:

@@ -184,8 +184,8 @@ class Aligner:
 
         A bad input gives empty `faces` and its exception as `error`, and the rest go on. `options` are the call's.
         """
-        nothing, search = self([], [], **options), Search(options.get("min_size"), 0, None)
-        return stream_results(self, nothing, sources, batch_size, options, partial(self._finest_level, search))
+        nothing = self([], [], **options)
+        return stream_results(self, nothing, sources, batch_size, options, self._finest_level(options.get("min_size")))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file with all that the model needs."""
@@ -214,9 +214,10 @@ class Aligner:
                 )
             return Part(found or None, rows, pyramid.host_sizes)
 
-        workers = min(worker_count(device, self.compiled), total) or 1
-        batches = pictures.batches(device, workers, self._finest_level(search, seeds))
-        done = map_workers(partial(_within_memory, run), sent_ahead(batches, device) if total > 1 else batches, workers)
+        workers = worker_count(device, self.compiled) if total > 1 else 1
+        batches = pictures.batches(device, workers, 0 if seeds else self._finest_level(search.min_size))
+        batches = sent_ahead(batches, device) if total > 1 else batches
+        done = map_workers(partial(_within_memory, run), batches, workers, Batch.weight)
         parts = list(chain.from_iterable(done))
         # Joined outside inference mode, so that callers get ordinary tensors.
         found = zip(*(part.columns for part in parts if part.columns), strict=True)
@@ -226,13 +227,14 @@ class Aligner:
         rows = [part.rows for part in parts if part.rows is not None]
         return faces[torch.cat(rows).argsort()] if rows else faces
 
-    def _finest_level(self, search: Search, seeds: Seeds | None) -> int:
-        """Of a pyramid, for the smallest face that there can be."""
-        if seeds is not None:
-            return level_for(seeds.smallest / LEEWAY / self._sharpest)
-        if isinstance(self.model.detector, Detector):
-            return level_for((search.min_size or self.model.detector.min_size) / LEEWAY / self._sharpest)
-        return 0
+    def _finest_level(self, min_size: float | None) -> int:
+        """Of a pyramid, for the smallest face that the detector can find.
+
+        Boxes are not asked, since a face's pixels would then depend on which others came with it.
+        """
+        if not isinstance(detector := self.model.detector, Detector):
+            return 0
+        return level_for((min_size or detector.min_size) / LEEWAY / self._sharpest)
 
     def _no_columns(self, with_points: bool) -> list[Tensor]:
         count, none = len(self.layout) * with_points, self.model.landmarks.mean.new_zeros

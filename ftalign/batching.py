@@ -60,6 +60,10 @@ class Batch(NamedTuple):
     stacks: list[Grey]
     first: int
 
+    def weight(self) -> int:
+        """1, or more for a picture that alone is larger than a CPU's batch."""
+        return -(-self.stacks[0].numel() // BATCH_PIXELS["cpu"])
+
     def halves(self) -> "list[Batch]":
         """Two parts, or none if this is one picture."""
         stacks, (only, *others) = self.stacks, self.stacks

@@ -38,8 +38,8 @@ def as_boxes(boxes: Any, name: str) -> Any:
 
 def check_boxes(boxes: Array, name_row: Callable[[int], str] = "boxes[{}]".format) -> Array:
     """Return (N, 4) boxes as they are, or raise for the first that is not a real box."""
-    finite = (abs(boxes) < MAX_COORDINATE).all(1)
-    valid = finite & (boxes[:, 2:] > boxes[:, :2]).all(1)
+    finite: Any = (abs(boxes) < MAX_COORDINATE).all(1)
+    valid: Any = finite & (boxes[:, 2:] > boxes[:, :2]).all(1)
     if not valid.all():
         row = int((~valid).nonzero()[0][0])
         cause = "is inverted or empty: x2 must exceed x1, and y2 y1"
@@ -52,14 +52,13 @@ def check_boxes(boxes: Array, name_row: Callable[[int], str] = "boxes[{}]".forma
 class Seeds(NamedTuple):
     """Where faces are sought: `image_index` (N,), `boxes` (N, 4), `scores` (N,), and `angles` (N,) or NaN.
 
-    No side of a box is shorter than `smallest` or longer than `largest` pixels.
+    No side of a box is longer than `largest` pixels.
     """
 
     image_index: Tensor
     boxes: Tensor
     scores: Tensor
     angles: Tensor
-    smallest: float = 0.0
     largest: float = MAX_COORDINATE
 
     def frames(self) -> Tensor:
@@ -70,15 +69,15 @@ class Seeds(NamedTuple):
         """The rows that lie in `count` pictures from `first`, and their seeds as if those were the only pictures."""
         rows = ((self.image_index >= first) & (self.image_index < first + count)).nonzero()[:, 0]
         index, boxes, scores, angles = (column.index_select(0, rows) for column in self[:4])
-        return rows, Seeds(index - first, boxes, scores, angles, self.smallest, self.largest)
+        return rows, Seeds(index - first, boxes, scores, angles, self.largest)
 
 
 def join_seeds(per_image: Sequence[Seeds]) -> Seeds:
     """The seeds of single pictures, as those of one batch."""
     numbered = [seeds._replace(image_index=seeds.image_index + image) for image, seeds in enumerate(per_image)]
-    *columns, smallest, largest = zip(*numbered, strict=True)
+    *columns, largest = zip(*numbered, strict=True)
     index, boxes, scores, angles = map(torch.cat, columns)
-    return Seeds(index, boxes, scores, angles, min(smallest), max(largest))
+    return Seeds(index, boxes, scores, angles, max(largest))
 
 
 def read_seeds(boxes: Any, image_index: Any, num_images: int, device: torch.device) -> Seeds:
@@ -100,14 +99,12 @@ def read_seeds(boxes: Any, image_index: Any, num_images: int, device: torch.devi
         flat = check_boxes(as_boxes(boxes, "boxes"))
         index = _check_index(image_index, len(flat), num_images)
     scores, angles = (upload(np.full(len(flat), value, np.float32), device) for value in (1, np.nan))
-    seeds = Seeds(upload(index, device), upload(flat, device), scores, angles)
-    if isinstance(flat, Tensor) or not len(flat):  # Asking a tensor might mean waiting for a card.
-        return seeds
-    sides = (flat[:, 2:] - flat[:, :2]).ravel().tolist()
-    return Seeds(*seeds[:4], min(sides), max(sides))
+    # Asking a tensor might mean waiting for a card.
+    largest = MAX_COORDINATE if isinstance(flat, Tensor) else float((flat[:, 2:] - flat[:, :2]).max(initial=0))
+    return Seeds(upload(index, device), upload(flat, device), scores, angles, largest)
 
 
-def _flatten(boxes: Any, num_images: int) -> tuple[np.ndarray, Any]:
+def _flatten(boxes: Any, num_images: int) -> tuple[Any, Any]:
     if not isinstance(boxes, Tensor | np.ndarray | Sequence):
         raise ValueError(f"boxes must be an (n, 4) array for each image, or Faces, got {type(boxes).__name__}")
     # One box has four entries, so a single entry can only be the one picture's array.

@@ -17,9 +17,6 @@ from ftalign.io.read_ahead import Later, read_ahead
 from ftalign.kernels.pyramid import Grey
 from ftalign.runtime import computing
 
-# From a picture's boxes, if it has any, to the finest level of it that is needed.
-FinestLevel = Callable[[Seeds | None], int]
-
 
 class Result(NamedTuple):
     source: Any
@@ -41,9 +38,9 @@ def stream_results(
     sources: Iterable[Any],
     batch_size: int | None,
     options: dict[str, Any],
-    finest_level: FinestLevel,
+    level: int,
 ) -> Iterator[Result]:
-    """`nothing` is the call's result for no pictures."""
+    """`nothing` is the call's result for no pictures. Files without boxes may be decoded reduced to `level`."""
     device = nothing.boxes.device
     if batch_size is not None and batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
@@ -51,7 +48,7 @@ def stream_results(
         sources = [sources]
     most, latest = batch_size or BATCH_PICTURES[device.type], 0
     started = (
-        _start(source, number, device, options.get("bgr", False), isinstance(sources, Sequence), finest_level)
+        _start(source, number, device, options.get("bgr", False), isinstance(sources, Sequence), level)
         for number, source in enumerate(sources)
     )
 
@@ -73,9 +70,7 @@ def stream_results(
     return results()
 
 
-def _start(
-    source: Any, number: int, device: torch.device, bgr: bool, listed: bool, finest: FinestLevel
-) -> _Job | Later:
+def _start(source: Any, number: int, device: torch.device, bgr: bool, listed: bool, level: int) -> _Job | Later:
     """Take from a source all that may change once the next is asked for: a camera refills its buffer, or its file."""
     picture, boxes = source if isinstance(source, tuple | list) and len(source) == 2 else (source, None)
     is_file = isinstance(picture, str | PathLike)
@@ -87,7 +82,7 @@ def _start(
         except ValueError as error:
             return job._replace(error=ValueError(f"{job.name}: {error}"))
         if is_file:
-            return Later(partial(_decoded, job, picture if listed else fetch(picture), bgr, finest(job.boxes)))
+            return Later(partial(_decoded, job, picture if listed else fetch(picture), bgr, 0 if job.boxes else level))
         job = _decoded(job, picture, bgr, 0)
         return job._replace(picture=job.picture.clone()) if isinstance(job.picture, Tensor) else job
 

@@ -12,7 +12,8 @@ from typing import TypeVar
 
 import torch
 
-Job, Done = TypeVar("Job"), TypeVar("Done")
+Job = TypeVar("Job")
+Done = TypeVar("Done")
 # More threads than this would mostly wait for the GIL, which compiled code holds far less.
 MOST_EAGER, MOST_COMPILED = 4, 16
 
@@ -22,21 +23,23 @@ def worker_count(device: torch.device, compiled: bool) -> int:
     return min(torch.get_num_threads(), MOST_COMPILED if compiled else MOST_EAGER) if device.type == "cpu" else 1
 
 
-def map_workers(function: Callable[[Job], Done], jobs: Iterable[Job], workers: int) -> Iterator[Done]:
-    """As `map`, taking only one job more than there are workers."""
+def map_workers(
+    function: Callable[[Job], Done], jobs: Iterable[Job], workers: int, weight: Callable[[Job], int]
+) -> Iterator[Done]:
+    """As `map`. No job is taken while those in hand weigh more than the number of workers, which bounds memory."""
     if workers == 1:
         yield from map(function, jobs)
         return
-    pool, waiting = _pool(workers, torch.get_num_threads()), deque[Future[Done]]()
+    pool, waiting = _pool(workers, torch.get_num_threads()), deque[tuple[Future[Done], int]]()
     try:
         for job in jobs:
-            waiting.append(pool.submit(function, job))
-            if len(waiting) > workers:
-                yield waiting.popleft().result()
+            waiting.append((pool.submit(function, job), weight(job)))
+            while sum(own for _, own in waiting) > workers:
+                yield waiting.popleft()[0].result()
         while waiting:
-            yield waiting.popleft().result()
+            yield waiting.popleft()[0].result()
     finally:
-        for future in waiting:
+        for future, _ in waiting:
             future.cancel()
 
 
@@ -47,7 +50,7 @@ def _pool(workers: int, threads: int) -> ThreadPoolExecutor:
 
     def start(_: int) -> None:
         torch.get_num_threads()  # A thread's first use of torch would undo the next line.
-        torch.set_num_threads(threads // workers)
+        torch.set_num_threads(max(threads // workers, 1))
         started.wait()
 
     list(pool.map(start, range(workers)))

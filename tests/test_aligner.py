@@ -9,8 +9,10 @@ import torch
 from helpers import assert_same, gap
 
 import ftalign
+from benchmarks.timing import on_threads
 from ftalign import batching
 from ftalign.kernels import chunks
+from ftalign.workers import map_workers
 
 BOX = [170.0, 155.0, 360.0, 340.0]
 
@@ -209,3 +211,20 @@ def test_unknown_models_and_devices_are_named():
     for device in ("gpu", "cuda:99"):
         with pytest.raises(ValueError, match=device):
             ftalign.load(device=device)
+
+
+def test_workers_keep_the_order_and_leave_torchs_threads_alone(portrait):
+    aligner, images = ftalign.load(device="cpu"), [portrait[n:, 2 * n :, 1] for n in range(7)]
+    with on_threads(1):
+        expected = aligner(images, min_size=120)
+    with on_threads(3):
+        assert_same(aligner(images, min_size=120), expected)
+        assert_same(aligner(images, expected[::-1]), expected[::-1])
+        with ThreadPoolExecutor(1) as pool:
+            assert torch.get_num_threads() == pool.submit(torch.get_num_threads).result() == 3
+
+
+def test_workers_take_heavy_jobs_one_at_a_time():
+    taken = []
+    jobs = (taken.append(weight) or weight for weight in (9, 1, 1, 1, 1))
+    assert [(done, len(taken)) for done in map_workers(str, jobs, 2, int)] == [("9", 1), ("1", 4), *[("1", 5)] * 3]

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -12,7 +10,6 @@ from ftalign.kernels.descriptors import grid_offsets
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.models.inference import POSE_RIDGE, Evidence, infer_parameters, local_search
 from ftalign.shapes import similarity
-from ftalign.training.classifiers import window_integrals
 from ftalign.training.config import BoostingConfig
 from ftalign.training.hierarchy_config import CentringConfig, NetworkLayerConfig
 from train.asm import GaborJets, Profiles, fit_asm
@@ -92,13 +89,20 @@ def test_batched_maps_equal_one_classifier_on_one_window(shipped, portrait, face
         view.corner_at(centres[-1, point] + classifiers.places()[row * classifiers.search + column]).round().long()
     )
     window = view(pyramid, index, poses)[-1:, :, top : top + view.window, left : left + view.window]
-    own = slice(50 * point, 50 * (point + 1))
-    one = replace(
-        learners,
-        **{name: getattr(learners, name)[:, own] for name in ("corners", "weights")},
-        **{name: getattr(learners, name)[own] for name in ("low", "scale", "tables")},
-    )
-    assert maps[-1, point, row, column].item() == pytest.approx(one(*window_integrals(window)).item(), abs=1e-4)
+    cells, each, expected = window[0].double().cpu().numpy(), len(learners.low) // len(layer.merge), 0
+    for learner in range(each * point, each * (point + 1)):
+        reads = zip(learners.corners[:, learner].tolist(), learners.weights[:, learner].tolist(), strict=True)
+        value = sum(weight * cells[channel, :y, :x].sum() for (channel, y, x), weight in reads)
+        table, low, scale = (part[learner].cpu().numpy() for part in (learners.tables, learners.low, learners.scale))
+        expected += np.interp(value, low + (np.arange(len(table)) + 0.5) / scale, table)
+    assert maps[-1, point, row, column].item() == pytest.approx(expected, abs=2e-3)
+
+
+def test_a_face_does_not_depend_on_its_batch(shipped, portrait):
+    boxes = np.array([[170.0, 130, 360, 320]]) + np.arange(20)[:, None]
+    together = shipped(portrait, boxes)
+    for row in (0, 9, 19):
+        assert_same(shipped(portrait, boxes[row] + 1e-4), together[row])
 
 
 def test_the_shipped_model_explains_each_layer(shipped, portrait):

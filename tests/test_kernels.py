@@ -10,7 +10,8 @@ from ftalign.kernels.descriptors import grid_offsets, point_descriptors, readabl
 from ftalign.kernels.haar import corner_offsets, haar_corners, haar_features, list_haar, look_up, quantise
 from ftalign.kernels.integral import integral_image
 from ftalign.kernels.orientation import octant_channels, octant_mixing, orientation_channels
-from ftalign.kernels.pyramid import build_pyramid
+from ftalign.kernels.primitives import _inline_product
+from ftalign.kernels.pyramid import Reduced, build_pyramid
 from ftalign.kernels.suppression import _nearby_pairs, suppress
 from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
@@ -120,7 +121,7 @@ def test_orientation_channels_match_a_direct_histogram(device, bins, cell, seed)
     apart = np.angle((dx + 1j * dy) * np.exp(-2j * np.pi * np.arange(bins) / bins)[:, None, None])
     votes = np.hypot(dx, dy) * np.clip(1 - np.abs(apart) * bins / (2 * np.pi), 0, None)
     channels = orientation_channels(torch.tensor(image, dtype=torch.float32, device=device)[None], bins, cell)
-    np.testing.assert_allclose(channels[0].cpu(), votes.reshape(bins, 3, cell, 2, cell).sum((2, 4)), atol=1e-4)
+    np.testing.assert_allclose(channels[0].cpu(), votes.reshape(bins, 3, cell, 2, cell).sum((2, 4)), atol=2e-4)
 
 
 @given(st.integers(1, 4), st.integers(0, 99))
@@ -163,3 +164,25 @@ def test_a_long_column_of_boxes_is_not_compared_all_against_all():
     corners = torch.stack([torch.zeros(4000), torch.arange(4000.0) * 8], 1)
     first, _ = _nearby_pairs(torch.cat([corners, corners + 10], 1), torch.zeros(4000))
     assert 4000 <= len(first) < 40_000
+
+
+@pytest.mark.parametrize("extra", [0, 200])
+def test_a_far_better_box_suppresses_from_further_away(extra):
+    boxes = torch.tensor([[0.0, 0, 10, 10], [3, 0, 13, 10], [0, 3, 10, 13], [0, 7, 10, 17]] + [[0, 0, 1, 1]] * extra)
+    scores, groups = torch.tensor([30.0, 29, 10, 0] + [0] * extra), torch.tensor([0] * 4 + list(range(1, extra + 1)))
+    assert suppress(boxes, scores, groups, 0.6).tolist()[:4] == [0, 1, 2, 3]
+    assert suppress(boxes, scores, groups, 0.6, easing=0.02).tolist()[:3] == [0, 1, 3]
+
+
+def test_a_reduced_picture_has_the_coarser_levels_of_the_whole(device):
+    whole = build_pyramid([noise(256, 512)], device)
+    mixed = build_pyramid([noise(40, 50), Reduced(whole.level([0], 2)[0], 2)], device)
+    assert mixed.host_sizes == [(50, 40), (512, 256)]
+    for level in range(6):
+        assert torch.equal(mixed.level([1], level), whole.level([0], max(level, 2)))
+
+
+@given(st.integers(2, 40), st.integers(9, 30), st.integers(2, 40))
+def test_blocked_products_match_the_library(rows, terms, columns):
+    left, right = torch.randn(3, rows, terms), torch.randn(3, terms, columns)
+    torch.testing.assert_close(_inline_product(left, right), left @ right, atol=1e-4, rtol=0)

@@ -10,7 +10,8 @@ import torch
 from helpers import gap
 from PIL import Image
 
-from ftalign import PictureError
+from ftalign import PictureError, batching
+from ftalign.io.images import read_grey
 
 # How a camera stores the upright picture for each EXIF orientation.
 STORED = {
@@ -162,3 +163,22 @@ def test_the_library_keeps_pillows_limit_and_says_how_to_raise_it(aligner, portr
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
     with pytest.raises(PictureError, match=r"a\.png: too large.*MAX_IMAGE_PIXELS"):
         aligner(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize(("size", "level"), [((2048, 2400), 2), ((2050, 2400), 1), ((2047, 2400), 0)])
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_jpeg_with_large_faces_is_decoded_reduced(aligner, portrait, tmp_path, monkeypatch, size, level, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = Image.fromarray(portrait).resize(size).rotate({1: 0, 3: 180, 6: 90}[orientation], expand=True)
+    stored.save(path := tmp_path / "large.jpg", quality=92, exif=exif)
+    whole, decoded, read = read_grey(path), [], batching.read_reduced
+    monkeypatch.setattr(batching, "read_reduced", lambda *given: decoded.append(read(*given)) or decoded[-1])
+    expected = aligner(whole, min_size=500)
+    (streamed,) = aligner.stream([path], min_size=500)
+    assert_same(streamed.faces, aligner(path, min_size=500))
+    # The face is 800 pixels wide.
+    assert gap(streamed.faces.points, expected.points) < 4
+    assert streamed.faces.image_sizes == (size,)
+    assert_same(aligner(path, expected), expected, 0.2)
+    assert [getattr(picture, "level", 0) for picture in decoded] == [level, level, 0]

@@ -23,7 +23,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "cuda": {},
 }
 # `take` keeps indices in range, and `stored` says what to keep in memory.
-SHARED_OPTIONS = {
+SHARED_OPTIONS: dict[str, Any] = {
     "assert_indirect_indexing": False,
     "size_asserts": False,
     "realize_acc_reads_threshold": 32,
@@ -122,7 +122,8 @@ def _compiled(
 ) -> Callable[..., Any]:
     # torch.compile keeps only a few variants of a code object, so each use gets one of its own.
     own = FunctionType(function.__code__.replace(), function.__globals__, None, None, function.__closure__)
-    options = SHARED_OPTIONS | OPTIONS[device.type] | {"triton.cudagraphs": replayed, "guard_filter_fn": guards}
+    options: dict[str, Any] = {**SHARED_OPTIONS, **OPTIONS[device.type], "triton.cudagraphs": replayed}
+    options["guard_filter_fn"] = guards
     return torch.compile(own, fullgraph=True, dynamic=False, options=options)
 
 

@@ -63,10 +63,10 @@ def weighted_takes(values: Tensor, index: Tensor, weights: Tensor) -> Tensor:
         bags, shares = (part.flatten(1).T for part in (index, weights[..., None].expand_as(index)))
         return F.embedding_bag(bags, values, mode="sum", per_sample_weights=shares).unflatten(0, index.shape[1:])
     first, *reads = take(values, index).unbind()
-    share, *shares = weights.view(*weights.shape, *[1] * values.ndim).unbind()
-    sums = first * share
-    for read, share in zip(reads, shares, strict=True):
-        sums.addcmul_(read, share)
+    first_sign, *signs = weights.view(*weights.shape, *[1] * values.ndim).unbind()
+    sums = first * first_sign
+    for read, sign in zip(reads, signs, strict=True):
+        sums.addcmul_(read, sign)
     return sums
 
 

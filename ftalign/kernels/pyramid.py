@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ftalign.kernels.chunks import rows_per_chunk
-from ftalign.kernels.fusion import any_size, fused
+from ftalign.kernels.fusion import any_size, fused, is_fusing
 from ftalign.kernels.primitives import low_bytes, take_words
 from ftalign.kernels.transfer import pack, upload
 
@@ -23,7 +23,6 @@ MAX_BYTES = 2**31 - 1
 LANES = 0x0001000100010001
 # Fewer runs are halved sooner than compiled code can be called.
 FEW_RUNS = 512
-CHUNKS_A_PIECE = 5
 
 
 class Reduced(NamedTuple):
@@ -96,7 +95,8 @@ def build_pyramid(pictures: Sequence[Grey], device: torch.device, depth: int = L
     stacks, levels = zip(*(own if isinstance(own, Reduced) else (own, 0) for own in pictures), strict=True)
     size, table, host_table, bounds, starts = _plan(tuple(stack.shape for stack in stacks), levels, device, depth)
     pixels = torch.empty(size, dtype=torch.uint8, device=device)
-    words, most = any_size(pixels.view(torch.int64), 0), 2 * rows_per_chunk(device, 1)
+    # Compiled code passes over its pixels once, so it gains more from few calls than from the cache.
+    words, most = any_size(pixels.view(torch.int64), 0), (8 if is_fusing() else 2) * RUN * rows_per_chunk(device, RUN)
 
     def halve(begin: int, end: int) -> None:
         for first in range(begin, end, most):
@@ -106,9 +106,9 @@ def build_pyramid(pictures: Sequence[Grey], device: torch.device, depth: int = L
             pixels[first:last] = means.view(torch.uint8).view(-1)
 
     # A CPU halves a few pictures as soon as it has copied them, while they are still in its cache.
-    first, piece = 0, CHUNKS_A_PIECE * rows_per_chunk(device, 1)
+    first = 0
     for last, end in enumerate(bounds[0][1:], 1):
-        if last == len(stacks) or end - bounds[0][first] >= piece:
+        if last == len(stacks) or end - bounds[0][first] >= 2 * most:
             pack(stacks[first:last], pixels[bounds[0][first] : end])
             if len(bounds) > 1:
                 halve(bounds[1][first], bounds[1][last])
@@ -162,8 +162,8 @@ def _plan(shapes: tuple[torch.Size, ...], levels: tuple[int, ...], device: torch
     if size > MAX_BYTES:
         raise ValueError(f"at most 1,500 megapixels can be processed together, got {bounds[0][-1] / 1e6:,.0f}")
     host_table = np.array([table + table[-5:] * (LEVELS - len(table) // 5) for table in tables], np.int32)
-    table, starts = (upload(array, device) for array in (host_table.reshape(-1, 5), _source_runs(blocks)))
-    return _Plan(size, table, host_table.reshape(-1, LEVELS, 5), bounds, starts)
+    there, starts = (upload(array, device) for array in (host_table.reshape(-1, 5), _source_runs(blocks)))
+    return _Plan(size, there, host_table.reshape(-1, LEVELS, 5), bounds, starts)
 
 
 def _source_runs(blocks: list[tuple[int, int, int, int]]) -> np.ndarray:
