@@ -7,7 +7,7 @@ import numpy as np
 import pillow_heif
 import pytest
 import torch
-from helpers import gap
+from helpers import assert_same, gap
 from PIL import Image
 
 from ftalign import PictureError, batching

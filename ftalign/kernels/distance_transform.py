@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ftalign.kernels.primitives import stored, take
+from ftalign.kernels.primitives import argmin, stored, take
 
 OFF_THE_MAP = 1e9
 
@@ -48,12 +48,12 @@ def fit_tree(costs: Tensor, parents: Sequence[int], offsets: Tensor, penalties: 
     for part in range(len(parents) - 1, 0, -1):
         parent = parents[part]
         subtrees[parent] = subtrees[parent] + distance_transform(subtrees[part], offsets[part], penalties[part])
-    cells = [subtrees[0].flatten(1).argmin(1)]
+    cells = [argmin(subtrees[0].flatten(1))[:, 0]]
     for part in range(1, len(parents)):
         parent_cells = cells[parents[part]][:, None]
         index, outside = _neighbours(parent_cells % columns, parent_cells // columns, offsets[part], rows, columns)
         index = index.long()
-        best = (subtrees[part].flatten(1).gather(1, index) + penalties[part] + outside).argmin(1, keepdim=True)
+        best = argmin(subtrees[part].flatten(1).gather(1, index) + penalties[part] + outside)
         cells.append(index.gather(1, best)[:, 0])
     flat = torch.stack(cells, 1)
     return torch.stack([flat % columns, flat // columns], 2)

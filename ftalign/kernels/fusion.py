@@ -1,8 +1,9 @@
 """`torch.compile` for the kernels, switched on for the length of a call."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, wraps
 from importlib import import_module
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 
 _FUSING: ContextVar[bool] = ContextVar("fusing", default=False)
 _CONSTANT: list[Callable[..., Any]] = []
+_FIRST_CALLS, _LOOK_UP = threading.Lock(), threading.Lock()
 OPTIONS: dict[str, dict[str, Any]] = {
     # A C++ wrapper lets go of the GIL, so threads can share the cores, each with pictures of its own.
     "cpu": {"cpp_wrapper": True, "cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"},
@@ -52,8 +54,13 @@ def fused(function: Callable[..., Result]) -> Callable[..., Result]:
     def run(*arguments: Any) -> Result:
         if is_dynamo_compiling() or not _FUSING.get():
             return function(*arguments)
+        # The compiler would make another kernel for each dimension that happens to be 1.
+        if any(isinstance(argument, Tensor) and 1 in argument.shape for argument in arguments):
+            return function(*arguments)
         identity = tuple(argument for argument in arguments if not isinstance(argument, Tensor))
-        return _compiled(function, arguments[0].device, identity, _tensor_guards, False)(*arguments)
+        with _LOOK_UP:
+            kernel = _compiled(function, arguments[0].device, identity, _tensor_guards, False)
+        return kernel(*arguments)
 
     return run
 
@@ -84,7 +91,9 @@ def run_graph(function: Callable[..., Sequence[Tensor]], identity: object, *argu
     device = arguments[-1].device
     # torch 2.11 replays graphs only on the thread that imported them. A replay overwrites the last one's results.
     replayed = device.type == "cuda" and threading.current_thread() is threading.main_thread()
-    results = _compiled(function, device, identity, _size_guards, replayed)(*arguments)
+    with _LOOK_UP:
+        graph = _compiled(function, device, identity, _size_guards, replayed)
+    results = graph(*arguments)
     return [result.clone() for result in results] if replayed else results
 
 
@@ -111,6 +120,8 @@ def _trial(values: Tensor) -> Tensor:
 def _compiler() -> Any:
     """Imported late, because it takes longer than torch itself."""
     import_module("torch._inductor.inductor_prims")
+    # It would say for each of the hierarchy's solves that it calls the library, as it should.
+    logging.getLogger("torch._inductor.ir").addFilter(lambda record: "c-shim" not in str(record.msg))
     for function in _CONSTANT:
         torch.compiler.assume_constant_result(function)
     return import_module("torch._dynamo")
@@ -123,8 +134,17 @@ def _compiled(
     # torch.compile keeps only a few variants of a code object, so each use gets one of its own.
     own = FunctionType(function.__code__.replace(), function.__globals__, None, None, function.__closure__)
     options: dict[str, Any] = {**SHARED_OPTIONS, **OPTIONS[device.type], "triton.cudagraphs": replayed}
-    options["guard_filter_fn"] = guards
-    return torch.compile(own, fullgraph=True, dynamic=False, options=options)
+    compiled = torch.compile(own, fullgraph=True, dynamic=False, options=options | {"guard_filter_fn": guards})
+    ready = False
+
+    def run(*arguments: Any) -> Any:
+        nonlocal ready
+        # Threads that came together would each compile it.
+        with nullcontext() if ready else _FIRST_CALLS:
+            result, ready = compiled(*arguments), True
+        return result
+
+    return run
 
 
 def _size_guards(guards: Sequence[Any]) -> list[bool]:

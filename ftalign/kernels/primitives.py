@@ -14,6 +14,8 @@ from ftalign.kernels.transfer import upload
 FEW_TERMS = 8
 # The floats in a CPU's widest vector, and the sums that keep its multipliers busy.
 LANES, SUMS_AT_ONCE = 16, 9
+# torch 2.11 cannot put strides in order unless they are fixed.
+ORDERS_ANY_STRIDES = torch.__version__ >= "2.14"
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -70,10 +72,24 @@ def weighted_takes(values: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     return sums
 
 
+def argmin(values: Tensor) -> Tensor:
+    """(..., 1) along the last dimension. torch 2.11 compiles its own wrongly for some strides."""
+    if not is_dynamo_compiling():
+        return values.argmin(-1, keepdim=True)
+    places = torch.arange(count := values.shape[-1], device=values.device)
+    return torch.where(values == values.amin(-1, keepdim=True), places, count - 1).amin(-1, keepdim=True)
+
+
 def stored(values: Tensor) -> Tensor:
     """The values, contiguous in memory. The compiler would otherwise work them out again wherever they are read."""
     values = values.contiguous()
-    return torch.ops.prims.inductor_force_stride_order(values, values.stride()) if is_dynamo_compiling() else values
+    if not is_dynamo_compiling():
+        return values
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    if ORDERS_ANY_STRIDES or all(has_static_value(size) for size in values.shape):
+        return torch.ops.prims.inductor_force_stride_order(values, values.stride())
+    return values
 
 
 def integers(values: tuple, device: torch.device) -> Tensor:

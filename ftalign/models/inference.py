@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ftalign.kernels.primitives import stored
+from ftalign.kernels.primitives import argmin, stored
 
 # In cells squared: the uncertainty that is left when a map has one sharp peak.
 CELL_VARIANCE = 0.1
@@ -51,7 +51,7 @@ def local_search(
     closeness = (near @ cells.T - cells.square().sum(1) / 2) / radius**2
     if not temperature:
         outside = closeness < closeness.amax(2, keepdim=True) - 1
-        peak = maps.flatten(2).masked_fill(outside, -torch.inf).argmax(2, keepdim=True)
+        peak = argmin(-maps.flatten(2).masked_fill(outside, -torch.inf))
         belief, floor = torch.zeros_like(closeness).scatter_(2, peak, 1), 1.0
     else:
         belief, floor = closeness.add_(maps.flatten(2), alpha=1 / temperature).softmax(2), CELL_VARIANCE
@@ -76,8 +76,9 @@ def infer_parameters(mean: Tensor, basis: Tensor, evidence: Sequence[Evidence], 
     mixed = across[:, :, None] * down[:, None]
     shares = torch.cat([across[:, :, None] * across[:, None], mixed + mixed.mT, down[:, :, None] * down[:, None]])
     total = torch.stack([item.precision for item in evidence]).sum(0).mT.flatten(1)
-    system = (total @ shares.flatten(1)).view(-1, size, size)
-    system.diagonal(0, 1, 2).add_(torch.where(torch.arange(size, device=mean.device) < 4, POSE_RIDGE, alpha).to(mean))
+    ranks = torch.arange(size, device=mean.device)
+    prior = (ranks[:, None] == ranks) * torch.where(ranks < 4, POSE_RIDGE, alpha).to(mean)
+    system = torch.addmm(prior.flatten(), total, shares.flatten(1)).view(-1, size, size)
     factor = torch.linalg.cholesky_ex(system).L  # Unchecked, since the check would wait for a GPU.
     half = torch.linalg.solve_triangular(factor, (pull.flatten(1) @ basis.flatten(1).T)[..., None], upper=False)
     return torch.linalg.solve_triangular(factor.mT, half, upper=True)[..., 0]

@@ -87,11 +87,7 @@ def _hierarchy(facts: Facts) -> dict[str, Any]:
     layers = HierarchyConfig().layers
     # A layer whose cells are finer than the pictures' pixels has nothing new to see.
     sharp = [layer for layer in layers if layer.patch * facts.width >= layer.window] or layers[:1]
-    return {
-        "samples": _samples(facts.objects, 3000, 8000),
-        "layers": sharp,
-        "modes": _clamp(facts.groups, 8, HierarchyConfig().modes),
-    }
+    return {"samples": _samples(facts.objects, 3000, 8000), "layers": sharp, "modes": _clamp(facts.groups, 8, 36)}
 
 
 DEFAULTS = {HybridConfig: _hybrid, PartsConfig: _parts, HierarchyConfig: _hierarchy}

@@ -24,6 +24,7 @@ class CentringConfig(ClassifiersConfig):
     """Layer 0."""
 
     patch: PositiveFloat = 1.05
+    cell: PositiveInt = 3
     search: Annotated[int, Field(ge=3)] = 7
     learners: PositiveInt = 96
     negatives: PositiveInt = 8
@@ -42,8 +43,8 @@ class NetworkLayerConfig(ClassifiersConfig):
 
 def _default_layers() -> list[NetworkLayerConfig]:
     return [
-        NetworkLayerConfig(patch=0.68, cell=3, learners=32, ring=5, scale=0.07, roll=6),
-        NetworkLayerConfig(patch=0.42, window=7, search=4, radii=[2.5], ring=4, scale=0.04, roll=3),
+        NetworkLayerConfig(patch=0.68, cell=3, search=7, learners=32, ring=5, scale=0.07, roll=6),
+        NetworkLayerConfig(patch=0.42, window=7, radii=[2.5], ring=4, scale=0.04, roll=3),
         NetworkLayerConfig(patch=0.26, window=6, search=4, radii=[2.5, 1.0], temperature=0.45, alpha=3.0),
         NetworkLayerConfig(patch=0.16, window=6, search=4, radii=[2.0, 1.0], temperature=0.4),
     ]
@@ -53,7 +54,7 @@ class HierarchyConfig(TrainingConfig):
     """Settings of `train(method="hierarchy")`. Layer k merges points closer than 1 / 2 ** (k + 1); the last, none."""
 
     samples: PositiveInt = 8000
-    modes: PositiveInt = 28
+    modes: PositiveInt = 36
     augmentation: Augmentation = Augmentation(cover=0.1, low_resolution=0.08)
     boosting: BoostingConfig = BoostingConfig(features=600, sample=1536, shortlist=6)
     centring: CentringConfig = CentringConfig()
