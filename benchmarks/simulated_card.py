@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ftalign.kernels import primitives, pyramid
+from ftalign.kernels import primitives, pyramid_plan, transfer
 from ftalign.models import pages
 
 CARD = torch.device("cuda", 0)
@@ -117,5 +117,5 @@ def simulated_card() -> Iterator[Card]:
 
 def forget_plans() -> None:
     """Drop the tensors that ftalign keeps for later calls."""
-    for kept in (pyramid._plan, pages._kept_windows, primitives._kept):
+    for kept in (pyramid_plan.plan_pyramid, pages._kept_windows, primitives._kept, transfer._side_stream):
         kept.cache_clear()

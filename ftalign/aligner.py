@@ -53,7 +53,7 @@ def load(
 ) -> "Aligner":
     """A shipped model by name, or a saved one by path. `device=None` means CUDA if there is a card.
 
-    `compile` runs it through `torch.compile`: the first calls then take minutes, and later ones half the time.
+    `compile` runs it through `torch.compile`: the first calls then take minutes, and later ones about half the time.
     """
     path, device = model_path(model), pick_device(device)
     with computing(device):
@@ -208,11 +208,10 @@ class Aligner:
                 local = seeds or self.find(pyramid, search)
                 if seeds is not None and len(pyramid) < total:
                     rows, local = seeds.within(batch.first, len(pyramid))
-                found = len(local.boxes) and (
-                    *self._align(pyramid, local, with_points),
-                    local.image_index + batch.first,
-                )
-            return Part(found or None, rows, pyramid.host_sizes)
+                if not len(local.boxes):
+                    return Part(None, rows, pyramid.host_sizes)
+                columns = *self._align(pyramid, local, with_points), local.image_index + batch.first
+            return Part(columns, rows, pyramid.host_sizes)
 
         workers = worker_count(device, self.compiled) if total > 1 else 1
         batches = pictures.batches(device, workers, 0 if seeds else self._finest_level(search.min_size))

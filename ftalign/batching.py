@@ -1,6 +1,7 @@
 """From a caller's pictures to batches of bounded size."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import starmap
 from os import PathLike
@@ -83,7 +84,9 @@ def sent_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch
 
     def send(batch: Batch) -> Batch:
         pixels = [own.pixels if isinstance(own, Reduced) else own for own in batch.stacks]
-        pairs = zip(batch.stacks, upload_aside(pixels, computing), strict=True)
+        with suppress(torch.OutOfMemoryError):  # It then goes up in its turn, in halves if need be.
+            pixels = upload_aside(pixels, computing)
+        pairs = zip(batch.stacks, pixels, strict=True)
         return batch._replace(
             stacks=[Reduced(new, old.level) if isinstance(old, Reduced) else new for old, new in pairs]
         )

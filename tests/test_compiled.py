@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -85,3 +86,9 @@ def test_without_a_compiler_the_command_says_what_to_install(tmp_path):
     assert "needs a C++ compiler" in done.stderr
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "out.jsonl").exists()
+
+
+def test_models_share_compiled_code_only_if_all_their_settings_agree():
+    first, same, other = (ftalign.load(device="cpu").model for _ in range(3))
+    other.layout = replace(other.layout, normaliser=(0, 16))
+    assert first.structure == same.structure != other.structure

@@ -38,7 +38,7 @@ def _inline_product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _in_blocks(left: Tensor, right: Tensor) -> Tensor:
-    """The compiler joins the blocks' loops, so that they share each vector of `right`. That beats BLAS twofold."""
+    """The compiler joins the blocks' loops, so that they share each vector of `right`, and beat BLAS."""
     rows, right = left.shape[-2], stored(right)[..., None, :, :]
     size = -(-rows // SUMS_AT_ONCE)
     *blocks, last = (

@@ -2,25 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.kernels.chunks import rows_per_chunk
 from ftalign.kernels.fusion import any_size, fused, is_fusing
 from ftalign.kernels.primitives import low_bytes, take_words
-from ftalign.kernels.transfer import pack, upload
+from ftalign.kernels.pyramid_plan import LEVELS, MAX_BYTES, RUN, plan_pyramid
+from ftalign.kernels.transfer import pack
 
-LEVELS = 12
-# Halved rows are padded to whole runs, so that one gather of runs serves pictures of every width.
-RUN = 64
-# Indices into the buffer are 32-bit.
-MAX_BYTES = 2**31 - 1
-LANES = 0x0001000100010001
+# A one in each 16 bits of a word.
+ONES = 0x0001000100010001
 # Fewer runs are halved sooner than compiled code can be called.
 FEW_RUNS = 512
 
@@ -60,7 +57,8 @@ class Pyramid:
     @property
     def sizes(self) -> Tensor:
         """(B, 2) widths and heights."""
-        return self.table[::LEVELS, 2:4] * self.table[::LEVELS, 4:]
+        finest = self.table[: len(self) * LEVELS : LEVELS]
+        return finest[:, 2:4] * finest[:, 4:]
 
     @property
     def host_sizes(self) -> list[tuple[int, int]]:
@@ -76,24 +74,16 @@ class Pyramid:
         return torch.stack([self.level([image], level)[0] for image in images])
 
 
-class _Plan(NamedTuple):
-    """All that depends on the pictures' shapes alone.
-
-    `bounds[level]` says where each stack's part of that level begins, and the last ends. `starts` (2, R) says
-    where the upper and the lower source of each run of the halved levels begin.
-    """
-
-    size: int
-    table: Tensor
-    host_table: np.ndarray
-    bounds: list[list[int]]
-    starts: Tensor
-
-
 def build_pyramid(pictures: Sequence[Grey], device: torch.device, depth: int = LEVELS - 1) -> Pyramid:
     """Pack pictures, and halve them all together, down to level `depth` at most."""
     stacks, levels = zip(*(own if isinstance(own, Reduced) else (own, 0) for own in pictures), strict=True)
-    size, table, host_table, bounds, starts = _plan(tuple(stack.shape for stack in stacks), levels, device, depth)
+    size, table, host_table, bounds, starts = plan_pyramid(
+        tuple(stack.shape for stack in stacks), levels, device, depth
+    )
+    if is_fusing() and device.type == "cuda":
+        # A CUDA graph is recorded for each size of its inputs.
+        size = min(_power_of_two(size), MAX_BYTES // RUN * RUN)
+        table = F.pad(table, (0, 0, 0, (_power_of_two(len(host_table)) - len(host_table)) * LEVELS))
     pixels = torch.empty(size, dtype=torch.uint8, device=device)
     # Compiled code passes over its pixels once, so it gains more from few calls than from the cache.
     words, most = any_size(pixels.view(torch.int64), 0), (8 if is_fusing() else 2) * RUN * rows_per_chunk(device, RUN)
@@ -118,11 +108,15 @@ def build_pyramid(pictures: Sequence[Grey], device: torch.device, depth: int = L
     return Pyramid(pixels, table, host_table)
 
 
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
 def _halved(words: Tensor, starts: Tensor) -> Tensor:
     """The rounded 2x2 means of the runs at (2, R) `starts`, as `low_bytes`."""
     # Each 16 bits of a word end as one sum, with no strided or widening pass.
     rows = take_words(words, starts, 2 * RUN // 8)
-    (upper, lower), ones = rows.unbind(), LANES >> 64 - 8 * rows.element_size()
+    (upper, lower), ones = rows.unbind(), ONES >> (64 - 8 * rows.element_size())
     # A pair counts as left + 256 * right, so taking away 255 * right leaves their sum.
     upper_right, lower_right = (rows >> 8).bitwise_and_(255 * ones).unbind()
     sums = (upper + lower).sub_(upper_right, alpha=255).sub_(lower_right, alpha=255)
@@ -130,46 +124,3 @@ def _halved(words: Tensor, starts: Tensor) -> Tensor:
 
 
 _halved_fused = fused(_halved)
-
-
-@lru_cache(4)  # The frames of a video share one.
-def _plan(shapes: tuple[torch.Size, ...], levels: tuple[int, ...], device: torch.device, depth: int) -> _Plan:
-    # Plain Python, since a picture has too few levels to pay for an array operation.
-    counts = [shape[0] if len(shape) == 3 else 1 for shape in shapes]
-    sizes = [shape[-2:] for shape, count in zip(shapes, counts, strict=True) for _ in range(count)]
-    firsts, ends = list(accumulate(counts, initial=0)), list(accumulate((h * w for h, w in sizes), initial=0))
-    given = [level for level, count in zip(levels, counts, strict=True) for _ in range(count)]
-    tables = [[start, w, w, h, 1 << n] * (n + 1) for start, (h, w), n in zip(ends, sizes, given, strict=False)]
-    # Each picture's depth depends on its own size alone, so results do not depend on the batch.
-    tops = [
-        min(min(size).bit_length() - 1, max(size).bit_length() - 5, depth - n)
-        for size, n in zip(sizes, given, strict=True)
-    ]
-    bounds, blocks, end, rows = [[ends[first] for first in firsts]], [], ends[-1] // RUN * RUN + RUN, 0
-    for level in range(1, max(tops) + 1):
-        ends = [end]
-        for table, top in zip(tables, tops, strict=True):
-            if level <= top:
-                source, stride, width, height, reduction = table[-5:]
-                runs, height = -(-(width // 2) // RUN), height // 2
-                table += end, runs * RUN, width // 2, height, 2 * reduction
-                blocks.append((height, runs, stride, source - 2 * stride * rows))
-                end, rows = end + height * runs * RUN, rows + height
-            ends.append(end)
-        bounds.append([ends[first] for first in firsts])
-    # Reads with zero weight may pass the last pixel by a row and a run.
-    size = end + (max(width for _, width in sizes) // RUN + 4) * RUN
-    if size > MAX_BYTES:
-        raise ValueError(f"at most 1,500 megapixels can be processed together, got {bounds[0][-1] / 1e6:,.0f}")
-    host_table = np.array([table + table[-5:] * (LEVELS - len(table) // 5) for table in tables], np.int32)
-    there, starts = (upload(array, device) for array in (host_table.reshape(-1, 5), _source_runs(blocks)))
-    return _Plan(size, there, host_table.reshape(-1, LEVELS, 5), bounds, starts)
-
-
-def _source_runs(blocks: list[tuple[int, int, int, int]]) -> np.ndarray:
-    """`_Plan.starts`, from each halved picture's rows, runs a row, source stride, and source of row 0 of all."""
-    columns = np.array(blocks, np.int64).reshape(-1, 4).T
-    runs, strides, sources = columns[1:].repeat(columns[0], 1)
-    upper = sources + 2 * (strides * np.arange(len(runs)) - RUN * (runs.cumsum() - runs))
-    starts = np.array([upper.repeat(runs), (upper + strides).repeat(runs)])
-    return (starts + np.arange(0, 2 * RUN * starts.shape[1], 2 * RUN)).astype(np.int32)

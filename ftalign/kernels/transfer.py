@@ -1,6 +1,7 @@
 """Moving data to a device without waiting for it."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -35,9 +36,15 @@ def upload_aside(pieces: list[Tensor], user: torch.cuda.Stream) -> list[Tensor]:
     """
     if any(piece.device.type != "cpu" for piece in pieces):
         return pieces
-    sizes, stream = [piece.numel() for piece in pieces], torch.cuda.Stream(user.device)
+    sizes, stream = [piece.numel() for piece in pieces], _side_stream(user.device)
     with torch.cuda.stream(stream):
         pack(pieces, flat := torch.empty(sum(sizes), dtype=pieces[0].dtype, device=user.device))
     stream.synchronize()
     flat.record_stream(user)  # Otherwise its memory could be reused while `user` still reads it.
     return [part.view(piece.shape) for part, piece in zip(flat.split(sizes), pieces, strict=True)]
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Always the same, since torch keeps freed memory apart for each stream."""
+    return torch.cuda.Stream(device)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ftalign.kernels.primitives import blend, stored, take
-from ftalign.kernels.pyramid import LEVELS, Pyramid
+from ftalign.kernels.pyramid import Pyramid
+from ftalign.kernels.pyramid_plan import LEVELS
 
 # Samples come from the level on which neighbours lie between this and twice this many pixels apart.
 MIN_STEP = 0.8

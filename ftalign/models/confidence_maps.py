@@ -53,17 +53,12 @@ class ChannelView(BufferModule):
     def cut(self, planes: Tensor, corners: Tensor, size: int) -> Tensor:
         """Squares of (N, C, H, W) planes from (N, P, 2) top left cells, as (P, C, size, size, N)."""
         count, channels, height, width = planes.shape
-        steps = torch.arange(max(count, channels, size), dtype=torch.int32, device=planes.device)
+        kind = torch.int32 if planes.numel() < 2**31 else torch.int64
+        steps = torch.arange(max(count, channels, size), dtype=kind, device=planes.device)
         starts = (corners[..., 1] * width + corners[..., 0]).int() + steps[:count, None] * (channels * height * width)
         rows = stored(starts.T)[..., None] + stored((steps[:channels, None] * height + steps[:size]).flatten() * width)
-        runs = stored(planes).as_strided((planes.numel() - size + 1, size), (1, 1))
-
-        def squares(of_points: Tensor) -> Tensor:
-            return stored(stored(take(runs, of_points)).movedim(1, 3))
-
-        return map_chunks(squares, cacheful(planes.device, count * channels * size**2), rows).unflatten(
-            1, (channels, size)
-        )
+        runs = take(stored(planes).as_strided((planes.numel() - size + 1, size), (1, 1)), rows)
+        return stored(stored(runs).movedim(1, 3)).unflatten(1, (channels, size))
 
 
 @dataclass(eq=False, repr=False)
@@ -83,8 +78,7 @@ class PointClassifiers(BufferModule):
         corners = (view.corner_at(points) - middle).round().clamp(0, view.cells - view.window - self.search + 1)
 
         def maps(index: Tensor, frames: Tensor, starts: Tensor) -> Tensor:
-            integral = integral_image(view(pyramid, index, frames), torch.float32)
-            return self._confidence(view.cut(integral, starts, view.window + self.search))
+            return self._confidence(integral_image(view(pyramid, index, frames), torch.float32), starts)
 
         found = map_chunks(maps, FACES_AT_ONCE[poses.device.type], image_index, poses, corners)
         return found, view.point_at(corners + middle)
@@ -93,22 +87,22 @@ class PointClassifiers(BufferModule):
         """(search * search, 2) positions of a map's entries about its centre."""
         return grid_offsets(self.search, self.view.stride, self.learners.low.device)
 
-    def _confidence(self, regions: Tensor) -> Tensor:
-        """Equation 1 at every position in (P, C, S, S, N) pieces of integral images."""
-        learners, search = self.learners, self.search
-        points, _, size, _, count = regions.shape
-        steps = torch.arange(max(points, search), dtype=torch.int32, device=regions.device)
-        origins = (steps[:search, None] * size + steps[:search]).flatten()
-        # Point first, so that a CPU can take a cacheful of points at a time.
-        offsets = corner_offsets(learners.corners, regions[..., 0]).unflatten(1, (points, -1)).transpose(0, 1)
-        offsets = offsets + steps[:points, None, None] * regions[0, ..., 0].numel()
-        weights = learners.weights.float().unflatten(1, (points, -1)).transpose(0, 1)
-        per_learner = (part.unflatten(0, (points, -1)) for part in (learners.low, learners.scale, learners.tables))
-        flat = regions.view(-1, count)
+    def _confidence(self, integral: Tensor, corners: Tensor) -> Tensor:
+        """Equation 1 at every position searched from (N, P, 2) top left cells of (N, C, H, W) integral images."""
+        learners, search, size = self.learners, self.search, self.view.window + self.search
+        count, points, _ = corners.shape
+        steps = torch.arange(max(points, search), dtype=torch.int32, device=integral.device)
+        origins, squares = (steps[:search, None] * size + steps[:search]).flatten(), integral[0, :, :size, :size]
+        offsets, weights = corner_offsets(learners.corners, squares).T, learners.weights.float().T
+        per_learner = (offsets, weights, learners.low, learners.scale, learners.tables)
 
-        def votes(reads: Tensor, signs: Tensor, low: Tensor, scale: Tensor, tables: Tensor) -> Tensor:
-            values = haar_features(flat, origins, *(stored(part.mT).flatten(0, 1).T for part in (reads, signs)))
+        def votes(own: Tensor, reads: Tensor, signs: Tensor, low: Tensor, scale: Tensor, tables: Tensor) -> Tensor:
+            regions = self.view.cut(integral, own.transpose(0, 1), size).view(-1, count)
+            reads = reads.add(steps[: own.shape[0], None, None], alpha=squares.numel())
+            values = haar_features(regions, origins, *(stored(part).flatten(0, 1).T for part in (reads, signs)))
             return stored(look_between(tables, values.unflatten(0, low.shape), low, scale))
 
-        rows = cacheful(regions.device, offsets.shape[2] * search**2 * count)
-        return map_chunks(votes, rows, offsets, weights, *per_learner).view(points, search, search, count).movedim(3, 0)
+        # A CPU takes a cacheful of points at a time.
+        per_point = corners.transpose(0, 1), *(part.unflatten(0, (points, -1)) for part in per_learner)
+        rows = cacheful(integral.device, len(learners.low) // points * search**2 * count)
+        return map_chunks(votes, rows, *per_point).view(points, search, search, count).movedim(3, 0)

@@ -67,7 +67,8 @@ class Model(BufferModule):
         self, pyramid: Pyramid, near: bool, image_index: Tensor, boxes: Tensor, angles: Tensor
     ) -> tuple[Tensor, ...]:
         """The columns of an outcome and of a verdict, and (N,) whether a second look is due."""
-        fit = self.landmarks(pyramid, image_index, similarity.from_boxes(boxes, angles), *[near] * near)
+        options = (True,) if near else ()
+        fit = self.landmarks(pyramid, image_index, similarity.from_boxes(boxes, angles), *options)
         verdict = self.assessor.errors(fit, self.landmarks.mean, self.layout)
         threshold = torch.inf if self.second_look is None else self.second_look.threshold
         return *self._conclude(verdict, angles), *verdict, verdict.doubt > threshold

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import is_dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -63,8 +64,14 @@ class BufferModule(nn.Module):
 
 
 def _settings(module: nn.Module) -> list[object]:
-    own = {name: value for name, value in vars(module).items() if not name.startswith("_") and name != "provenance"}
-    return [(v.shape, v.dtype) if isinstance(v, Tensor) else v for v in own.values() if not isinstance(v, nn.Module)]
+    own = (value for name, value in vars(module).items() if not name.startswith("_") and name != "provenance")
+    return [_described(value) for value in own if not isinstance(value, nn.Module)]
+
+
+def _described(value: object) -> object:
+    if isinstance(value, Tensor):
+        return value.shape, value.dtype
+    return vars(value) if is_dataclass(value) else value  # A layout's own repr is only a summary.
 
 
 def _arrange(matrix: Tensor, narrow: bool) -> Tensor:
