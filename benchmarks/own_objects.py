@@ -14,7 +14,7 @@ import ftalign
 from benchmarks import accuracy, peer, resources
 from benchmarks.timing import print_row
 from ftalign import Dataset
-from train.data import faces_300w
+from train.data import CONFIGS, faces_300w
 from train.imm import read_imm
 
 FIVE_POINTS = [33, 36, 39, 42, 45]
@@ -75,15 +75,15 @@ def five_point_rows(data: Path, device: str) -> None:
 
 
 def training_rows(data: Path, device: str) -> None:
-    _beside_dlib("All 68 points of 300-W, on common", data, range(68), device)
+    _beside_dlib("All 68 points of 300-W, `quick.toml`, on common", data, range(68), device, CONFIGS / "quick.toml")
 
 
-def _beside_dlib(label: str, data: Path, points: Sequence[int], device: str) -> None:
+def _beside_dlib(label: str, data: Path, points: Sequence[int], device: str, config: Path | None = None) -> None:
     training, common = (faces_300w(data, part).select_points(points) for part in ("train", "common"))
     cells = []
     for train in (
         peer.train_dlib,
-        lambda own: accuracy.placer(ftalign.train(own.without_boxes(), device=device, quiet=True)),
+        lambda own: accuracy.placer(ftalign.train(own.without_boxes(), config=config, device=device, quiet=True)),
     ):
         start, place = time.perf_counter(), train(training)
         cells.append(f"{time.perf_counter() - start:.0f} s, NME {accuracy.nme(place, common):.2f}")
