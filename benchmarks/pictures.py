@@ -10,26 +10,31 @@ from ftalign.io.images import read_grey
 from ftalign.shapes import similarity
 
 
-def _moved(count: int, strain: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _moved(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The portrait, (count, 2, 3) moves, and the (count, 480, 640) pictures that they make of it."""
     portrait, random = read_grey(get_sample_data("grace_hopper.jpg", asfileobj=False)).numpy(), np.random.default_rng(0)
     turns = (cv2.getRotationMatrix2D((260, 240), *random.uniform((-10, 0.7), (10, 1.2))) for _ in range(count))
     moves = np.array([turn + random.uniform(0, 80) * np.eye(2, 3, 2) for turn in turns])
-    moves[..., :2] += random.normal(0, strain, (count, 2, 2))
     moved = [cv2.warpAffine(portrait, move, (640, 480), borderMode=cv2.BORDER_REPLICATE) for move in moves]
     return portrait, moves, np.stack(moved)
 
 
 def photos(count: int) -> np.ndarray:
     """(count, 480, 640) uint8, each with one face at its own place, size and roll."""
-    return _moved(count, 0)[2]
+    return _moved(count)[2]
 
 
 def labelled_portraits(count: int) -> Dataset:
-    """Stretched photos whose 68 points are model-labelled, on the portrait itself."""
-    portrait, moves, pictures = _moved(count, 0.04)
-    face = load(device="cpu")(portrait)
-    return Dataset(list(pictures), similarity.apply(torch.tensor(moves).float(), face.points[0]), layout=face.layout)
+    """Rippled photos, so that shapes differ. Their 68 points are model-labelled, on the portrait itself."""
+    portrait, moves, pictures = _moved(count)
+    face, random = load(device="cpu")(portrait), np.random.default_rng(1)
+    shapes = similarity.apply(torch.tensor(moves).float(), face.points[0]).numpy()
+    x, y = np.meshgrid(np.arange(640, dtype=np.float32), np.arange(480, dtype=np.float32))
+    for picture, shape in zip(pictures, shapes, strict=True):
+        shifts = 6 * np.sin(y[:, 0] / random.uniform(12, 40) + random.uniform(0, 7))
+        picture[:] = cv2.remap(picture, x - shifts[:, None], y, cv2.INTER_LINEAR)
+        shape[:, 0] += np.interp(shape[:, 1], y[:, 0], shifts)
+    return Dataset(list(pictures), shapes, layout=face.layout)
 
 
 def spread(first: Faces, second: Faces) -> float:

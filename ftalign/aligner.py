@@ -53,7 +53,7 @@ def load(
 ) -> "Aligner":
     """A shipped model by name, or a saved one by path. `device=None` means CUDA if there is a card.
 
-    `compile` runs it through `torch.compile`: the first calls then take minutes, and later ones about half the time.
+    `compile` runs it through `torch.compile`: the first calls then take minutes, and later ones are faster.
     """
     path, device = model_path(model), pick_device(device)
     with computing(device):

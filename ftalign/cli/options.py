@@ -7,7 +7,7 @@ import typer
 
 Model = Annotated[str, typer.Option("--model", help="A shipped model's name, or a model file.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA, if there is a card.")]
-Compile = Annotated[bool, typer.Option("--compile", help="Twice the speed on long jobs, after a slow start.")]
+Compile = Annotated[bool, typer.Option("--compile", help="Faster on long jobs, after a slow start.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs, but never an input.")]
 
 Inputs = Annotated[
