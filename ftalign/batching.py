@@ -87,9 +87,8 @@ def sent_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch
         with suppress(torch.OutOfMemoryError):  # It then goes up in its turn, in halves if need be.
             pixels = upload_aside(pixels, computing)
         pairs = zip(batch.stacks, pixels, strict=True)
-        return batch._replace(
-            stacks=[Reduced(new, old.level) if isinstance(old, Reduced) else new for old, new in pairs]
-        )
+        stacks = [Reduced(new, old.level) if isinstance(old, Reduced) else new for old, new in pairs]
+        return batch._replace(stacks=stacks)
 
     return read_ahead((Later(partial(send, batch)) for batch in batches), lambda: 1)
 
@@ -117,9 +116,8 @@ class Pictures:
             return
         batch: list[Grey] = []
         first = pixels = latest = 0
-        for picture in read_ahead(
-            starmap(partial(self._start, level), enumerate(self.items)), lambda: pictures_ahead(device, latest)
-        ):
+        started = starmap(partial(self._start, level), enumerate(self.items))
+        for picture in read_ahead(started, lambda: pictures_ahead(device, latest)):
             if batch and (len(batch) == most or pixels + picture.numel() > budget):
                 yield Batch(batch, first)
                 first, batch, pixels = first + len(batch), [], 0
@@ -129,10 +127,6 @@ class Pictures:
             yield Batch(batch, first)
 
     def _start(self, level: int, index: int, item: Any) -> Grey | Later:
-        work = partial(
-            self.read or partial(read_halved, level=level),
-            item,
-            "image" if self.alone else f"images[{index}]",
-            self.bgr,
-        )
+        read = self.read or partial(read_halved, level=level)
+        work = partial(read, item, "image" if self.alone else f"images[{index}]", self.bgr)
         return Later(work) if isinstance(item, str | PathLike) and len(self) > 1 else work()

@@ -44,8 +44,8 @@ def _compiled(method: Any, pyramid: Pyramid, options: tuple[object, ...], chunk:
     any_size(pyramid.table, 0)
     count = chunk[0].shape[0]
     module = method.__self__.arranged(narrow=count == 1)
-    columns = (column.contiguous() for column in chunk)
-    return run_graph(method.__func__, (module.structure, options, count), module, pyramid, *options, *columns)
+    identity = module.structure, options, count, *(column.dtype for column in chunk)
+    return run_graph(method.__func__, identity, module, pyramid, *options, *(column.contiguous() for column in chunk))
 
 
 def _shapes(count: int, device: torch.device, padded: bool) -> list[int]:

@@ -78,15 +78,13 @@ class Model(BufferModule):
     ) -> tuple[Tensor, ...]:
         """The columns of an outcome and of a verdict, from those of the `first` verdict."""
         assert self.second_look is not None
-        verdict = self.second_look(
-            pyramid, image_index, similarity.from_boxes(boxes, angles), Verdict(*first), self.layout
-        )
+        starts = similarity.from_boxes(boxes, angles)
+        verdict = self.second_look(pyramid, image_index, starts, Verdict(*first), self.layout)
         return *self._conclude(verdict, angles), *verdict
 
     def _conclude(self, verdict: Verdict, angles: Tensor) -> Outcome:
         points = similarity.apply(verdict.poses, verdict.shapes)
         quality, confidence = self.assessor(*self.assessor.errors.signs(verdict))
         poses = self.landmarks.frames_of(points)
-        return Outcome(
-            points, quality, confidence, poses, torch.where(angles.isnan(), similarity.roll_of(poses), angles)
-        )
+        angles = torch.where(angles.isnan(), similarity.roll_of(poses), angles)
+        return Outcome(points, quality, confidence, poses, angles)

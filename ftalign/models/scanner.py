@@ -88,14 +88,10 @@ class Scanner(BufferModule):
         inside, origins, tiles, owners, mapping = canvas.new_zeros(rows, columns), [], [], [], []
         top = tile = 0
         for page, images in reams:
-            count, bottom, windows = (
-                len(images),
-                top + page.rows * len(images),
-                windows_of(page, cell, self.window, device),
-            )
-            self._draw(
-                pyramid, page, images, turns, canvas[top * cell : bottom * cell].view(count, 1, page.rows * cell, -1)
-            )
+            count, bottom = len(images), top + page.rows * len(images)
+            pixels = canvas[top * cell : bottom * cell].view(count, 1, page.rows * cell, -1)
+            self._draw(pyramid, page, images, turns, pixels)
+            windows = windows_of(page, cell, self.window, device)
             inside[top:bottom].view(count, page.rows, -1)[..., : page.columns] = windows.inside
             copies = torch.arange(count, dtype=torch.int32, device=device)[:, None]
             row, column, own = windows.places.unbind()
