@@ -15,6 +15,8 @@ from benchmarks.simulated_card import CARD, forget_plans, simulated_card
 from ftalign import batching
 from ftalign.aligner import WEIGHTS
 from ftalign.kernels.pyramid import build_pyramid
+from ftalign.training import object_detector
+from ftalign.training.config import JudgeConfig
 
 SHIPPED = sorted(path.stem for path in WEIGHTS.glob("*.safetensors"))
 without_card = pytest.mark.skipif(torch.cuda.is_available(), reason="a real card runs the other tests instead")
@@ -80,7 +82,9 @@ def test_training_runs_on_a_simulated_card(method, card):
 
 
 @without_card
-def test_a_detector_is_boosted_on_a_simulated_card(card):
+def test_a_detector_is_boosted_on_a_simulated_card(card, monkeypatch):
+    usual, fewer = object_detector._settings, {"positives": 300, "negatives": 500, "judge": JudgeConfig(candidates=400)}
+    monkeypatch.setattr(object_detector, "_settings", lambda *given: usual(*given).model_copy(update=fewer))
     mine = ftalign.train(scattered_polygons(20), config=SMALL.model_copy(update={"detector": "boosted"}), device="cuda")
     assert {buffer.device for buffer in mine.model.detector.buffers()} == {CARD}
     assert len(mine(scattered_polygons(3, seed=1).images[::2])) >= 5

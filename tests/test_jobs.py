@@ -98,10 +98,10 @@ def test_a_full_disk_and_a_closed_pipe_end_the_job_with_one_message(job):
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(aligner, portrait, monkeypatch):
-    def cramped(stacks, device):
+    def cramped(stacks, *options):
         if sum(stack.numel() for stack in stacks) > 150_000:
             raise torch.OutOfMemoryError
-        return original(stacks, device)
+        return original(stacks, *options)
 
     images, original = [portrait[shift : shift + 560 : 2, ::2] for shift in range(5)], aligner_module.build_pyramid
     expected = aligner(images)
