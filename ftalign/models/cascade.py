@@ -65,15 +65,15 @@ class Cascade(BufferModule):
     def forward(self, sheet: Sheet) -> tuple[Tensor, Tensor]:
         """The (N,) places among the sheet's origins of the windows that pass, and their (N,) scores."""
         integral = channel_integral(sheet.channels)
-        origins, chosen, scores = sheet.origins, None, None
+        origins = sheet.origins
+        chosen, scores = (
+            torch.arange(len(origins), device=origins.device),
+            torch.zeros_like(origins, dtype=torch.float32),
+        )
         for stage in self.stages:
-            votes = stage(integral, origins)
-            scores = votes if scores is None else votes.add_(scores)
-            passed = (scores >= stage.threshold).nonzero().view(-1)
-            chosen = passed if chosen is None else chosen.index_select(0, passed)
-            origins, scores = origins.index_select(0, passed), scores.index_select(0, passed)
-            if not origins.shape[0]:
+            scores = scores + stage(integral, origins)
+            passed = (scores >= stage.threshold).nonzero()[:, 0]
+            chosen, origins, scores = (values.index_select(0, passed) for values in (chosen, origins, scores))
+            if not len(chosen):
                 break
-        if chosen is None or scores is None:
-            return torch.arange(len(origins), device=origins.device), torch.zeros_like(origins, dtype=torch.float32)
         return chosen, scores

@@ -3,11 +3,10 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
 
 from ftalign.kernels.pyramid import Pyramid
+from ftalign.kernels.transfer import upload
 from ftalign.kernels.warp import warp
-from ftalign.shapes import similarity
 
 FACE_SIDE = 16
 # A frame that correlates with the one before by less than the first has changed much, and by the second, wholly.
@@ -36,10 +35,8 @@ class Shot(NamedTuple):
 
     def faces(self, poses: np.ndarray) -> np.ndarray:
         """(N, FACE_SIDE ** 2) thumbnails of (N, 2, 3) boxes."""
-        transforms = similarity.scaled(torch.from_numpy(poses).to(self.pyramid.device), 1 / FACE_SIDE)
-        pixels = warp(
-            self.pyramid, transforms.new_zeros(len(poses), dtype=torch.long), transforms, FACE_SIDE, FACE_SIDE
-        )
+        index, frames = (upload(own, self.pyramid.device) for own in (np.zeros(len(poses), np.int64), poses))
+        pixels = warp(self.pyramid, index, frames, FACE_SIDE, FACE_SIDE, 1 / FACE_SIDE)
         return _standardised(pixels.flatten(1).cpu().numpy())
 
 

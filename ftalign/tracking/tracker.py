@@ -74,7 +74,7 @@ class Tracker:
             self._shot: Shot = shot
         boxes, angles = boxes_and_angles((self._fitter @ tracks.shown.reshape(-1, 1, self._fitter.shape[2], 1))[..., 0])
         columns = tracks.shown, boxes, tracks.scores, *tracks.fits[1:3], angles, tracks.ids * 0, tracks.ids
-        *columns_there, ids = (torch.from_numpy(column.copy()).to(device) for column in columns)
+        *columns_there, ids = (upload(column.copy(), device) for column in columns)
         return Faces(*columns_there, self.aligner.layout, (size,), self.aligner.model.landmarks.mean, ids)  # type: ignore[call-arg, arg-type]
 
     def _advance(self, last_shot: Shot, shot: Shot) -> Tracks:
