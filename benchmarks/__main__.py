@@ -5,25 +5,27 @@ from functools import partial
 from pathlib import Path
 
 import ftalign
-from benchmarks import accuracy, jobs, own_objects, peer, resources, speed, trust, video
+from benchmarks import detectors, jobs, own_objects, peer, resources, speed, trust, video
 from benchmarks.timing import one_core, print_header, print_row, rates
-from ftalign.aligner import WEIGHTS
-from ftalign.boxes import read_seeds
+from ftalign.backend.devices import pick_device
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.models.parts import Parts
-from ftalign.runtime import pick_device
+from ftalign.models.shipped import WEIGHTS
+from ftalign.pipeline.boxes import read_boxes
+from ftalign.shapes import similarity
+from train import accuracy
 from train.data import faces_300w
 
 
 def accuracy_rows(data: Path, device: str) -> None:
     aligner, dlib = ftalign.load(device=device), peer.Dlib()
     common, indoor = faces_300w(data, "common"), faces_300w(data, "indoor")
-    rivals = dlib.place, accuracy.placer(aligner)
-    plain = [accuracy.nme(place, common) for place in rivals]
+    placers = dlib.place, accuracy.placer(aligner)
+    plain = [accuracy.nme(place, common) for place in placers]
     print_row("NME from boxes, common", *(f"{error:.2f}" for error in plain))
-    print_row("NME from boxes, indoor", *(f"{accuracy.nme(place, indoor):.2f}" for place in rivals))
+    print_row("NME from boxes, indoor", *(f"{accuracy.nme(place, indoor):.2f}" for place in placers))
     for name, change in (accuracy.CHANGES | {"a fifth of the box covered": accuracy.covered(data)}).items():
-        errors = [accuracy.nme(place, common, change) for place in rivals]
+        errors = [accuracy.nme(place, common, change) for place in placers]
         print_row(
             f"NME on common, {name}", *(f"{e:.2f} ({e / p - 1:+.1%})" for e, p in zip(errors, plain, strict=True))
         )
@@ -32,16 +34,19 @@ def accuracy_rows(data: Path, device: str) -> None:
         figures = (f"{accuracy.nme(place, part):.2f}" for part in (common, indoor))
         print_row(f"NME from boxes, `{name}`, common / indoor", "", " / ".join(figures))
     print_row("Found, indoor", f"{dlib.found(indoor):.1f}", f"{accuracy.found(aligner, indoor):.1f}")
-    print_row("Recall, FDDB", f"{dlib.fddb_recall(data):.1f}", f"{accuracy.fddb_recall(aligner, data):.1f}")
-    print_row("False faces a picture", f"{dlib.false_faces(data):.3f}", f"{accuracy.false_faces(aligner, data):.3f}")
 
 
 def maps_rows(data: Path, device: str) -> None:
     aligner, faces = ftalign.load("parts", device), faces_300w(data, "common")[:256]
     pictures, boxes = [faces.read_picture(row) for row in range(len(faces))], faces.start_boxes()[:, None]
-    model, seeds = aligner.model.landmarks, read_seeds(boxes, None, len(pictures), aligner.device)
+    model, given = aligner.model.landmarks, read_boxes(boxes, None, len(pictures), aligner.device)
     assert isinstance(model, Parts)
-    maps = partial(model.search.maps, build_pyramid(pictures, aligner.device), seeds.image_index, seeds.frames())
+    maps = partial(
+        model.search.maps,
+        build_pyramid(pictures, aligner.device),
+        given.image_index,
+        similarity.from_boxes(given.boxes, given.angles),
+    )
     with one_core():
         whole_rate, maps_rate = rates(1, partial(aligner, pictures, boxes), maps)
     print_row("Share of `parts`' time in its dense maps", "", f"{whole_rate / maps_rate:.0%}")
@@ -87,13 +92,14 @@ SECTIONS = {
     "scale": own_objects.scale_rows,
     "ranks": own_objects.rank_rows,
 }
+DETECTION = {"detection": detectors.detection_rows, "detection-speed": detectors.detection_speed_rows}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="the data folder; see docs/recipes.md")
     parser.add_argument("--device", help="where ftalign runs; dlib always runs on the CPU")
-    parser.add_argument("--only", nargs="+", choices=(every := [*SECTIONS, *speed.SECTIONS]), default=every)
+    parser.add_argument("--only", nargs="+", choices=(every := [*SECTIONS, *DETECTION, *speed.SECTIONS]), default=every)
     parser.add_argument("--mediapipe", type=Path, help="the Python of an environment with mediapipe==0.10.21")
     parser.add_argument("--yunet", type=Path, help="the ONNX file of OpenCV's YuNet")
     arguments = parser.parse_args()
@@ -102,8 +108,10 @@ def main() -> None:
         if name in SECTIONS:
             print_header("", "dlib", f"ftalign on {device}")
             SECTIONS[name](arguments.data, device)
+        elif name in DETECTION:
+            DETECTION[name](arguments.data, device, arguments.yunet)
         else:
-            getattr(speed.Contest(arguments.data, device, arguments.mediapipe, arguments.yunet), name)()
+            getattr(speed.SpeedBenchmark(arguments.data, device, arguments.mediapipe, arguments.yunet), name)()
 
 
 if __name__ == "__main__":

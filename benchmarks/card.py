@@ -1,4 +1,4 @@
-"""Run the CUDA tests, then print a card's figures. This needs no data: the pictures are a public-domain portrait."""
+"""Run the CUDA tests, then print a GPU's figures. This needs no data: the pictures are a public-domain portrait."""
 
 import argparse
 import subprocess
@@ -15,7 +15,7 @@ from PIL import Image
 import ftalign
 from benchmarks.pictures import labelled_portraits, photos, spread
 from benchmarks.timing import print_header, print_row, rates
-from ftalign.runtime import pick_device
+from ftalign.backend.devices import pick_device
 from ftalign.training.train import METHODS
 
 BOXES_A_PHOTO = 16
@@ -54,9 +54,9 @@ def throughput_rows(name: str, device: torch.device, compile: bool, files: list[
 def training_rows(device: torch.device, count: int) -> Iterator[Row]:
     data = labelled_portraits(count)
 
-    def train(own: ftalign.Dataset, method: str, where: object, config: ftalign.HybridConfig | None = None) -> str:
+    def train(faces: ftalign.Dataset, method: str, where: object, config: ftalign.HybridConfig | None = None) -> str:
         start = time.perf_counter()
-        report = ftalign.train(own, method, config, str(where), quiet=True).report
+        report = ftalign.train(faces, method, config, str(where), quiet=True).report
         assert report is not None
         return f"{time.perf_counter() - start:.1f} s, validation error {report.pixel_errors.nanmean():.3f} px"
 
@@ -82,12 +82,12 @@ def main() -> None:
         device, deadline = pick_device(arguments.device), time.monotonic() + 60 * arguments.minutes
     except ValueError as error:
         parser.error(str(error))
-    on_card = device.type == "cuda"
+    on_gpu = device.type == "cuda"
     # The table checks compiled results too, so those tests would only spend its time.
     tests = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "--ignore", "tests/test_compiled.py"]
-    failed = on_card and subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode
+    failed = on_gpu and subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode
 
-    print_header(f"{torch.cuda.get_device_name(device) if on_card else 'CPU'}, torch {torch.__version__}", "")
+    print_header(f"{torch.cuda.get_device_name(device) if on_gpu else 'CPU'}, torch {torch.__version__}", "")
     with TemporaryDirectory() as folder:
         files = [Path(folder, f"{number}.jpg") for number in range(arguments.photos)]
         for file, photo in zip(files, photos(len(files)), strict=True):

@@ -1,4 +1,4 @@
-"""Print what a card would be asked to do in one call. This needs no card and no data, and times nothing."""
+"""Print what a GPU would be asked to do in one call. This needs no GPU and no data, and times nothing."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import torch
 
 import ftalign
 from benchmarks.pictures import photos
-from benchmarks.simulated_card import Card, simulated_card
+from benchmarks.simulated_gpu import SimulatedGpu, simulated_gpu
 from benchmarks.timing import print_header, print_row
 
 FACES = (1, 64, 4096)
@@ -22,27 +22,27 @@ class Counts(NamedTuple):
         return f"{self.operations:,} / {self.waits}"
 
 
-def _counts(card: Card, call: Callable[[], object]) -> Counts:
+def _counts(gpu: SimulatedGpu, call: Callable[[], object]) -> Counts:
     call()
-    before = card.operations.total(), card.waits.total()
+    before = gpu.operations.total(), gpu.waits.total()
     call()
-    return Counts(card.operations.total() - before[0], card.waits.total() - before[1])
+    return Counts(gpu.operations.total() - before[0], gpu.waits.total() - before[1])
 
 
 def boxes_counts(name: str, faces: int, doubtful: bool = False) -> Counts:
-    """For boxes from the host on a photo on the card. They are `doubtful` if all must get a second look."""
+    """For boxes from the host on a photo on the GPU. They are `doubtful` if all must get a second look."""
     photo = photos(1)[0]
     boxes = np.repeat(ftalign.load(device="cpu").detect(photo, min_size=80).boxes.numpy(), faces, 0)
-    with simulated_card() as card:
+    with simulated_gpu() as gpu:
         aligner, there = ftalign.load(name, "cuda"), torch.tensor(photo * (not doubtful), device="cuda")
-        return _counts(card, lambda: aligner(there, boxes))
+        return _counts(gpu, lambda: aligner(there, boxes))
 
 
 def photo_counts(count: int) -> Counts:
     stack = photos(count)
-    with simulated_card() as card:
+    with simulated_gpu() as gpu:
         aligner, there = ftalign.load(device="cuda"), torch.tensor(stack[:, None], device="cuda")
-        return _counts(card, lambda: aligner(there, min_size=80))
+        return _counts(gpu, lambda: aligner(there, min_size=80))
 
 
 def main() -> None:

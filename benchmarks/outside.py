@@ -5,6 +5,7 @@ number of faces found.
 """
 
 import sys
+from typing import Any
 
 import cv2
 import mediapipe
@@ -16,7 +17,8 @@ def main() -> None:
     photos = np.load(sys.argv[1])
     coloured = [cv2.cvtColor(photo, cv2.COLOR_GRAY2RGB) for photo in photos]
     mesh = mediapipe.solutions.face_mesh.FaceMesh(static_image_mode=True)
-    haar = cv2.CascadeClassifier(cv2.data.haarcascades + "haarcascade_frontalface_alt2.xml")  # type: ignore[attr-defined]
+    opencv_4: Any = cv2  # Version 5 has no cascades.
+    haar = opencv_4.CascadeClassifier(opencv_4.data.haarcascades + "haarcascade_frontalface_alt2.xml")
     peers = {
         "MediaPipe": lambda: [mesh.process(photo).multi_face_landmarks or () for photo in coloured],
         "Haar": lambda: [haar.detectMultiScale(photo, minSize=(80, 80)) for photo in photos],

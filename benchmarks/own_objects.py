@@ -11,9 +11,10 @@ from tempfile import TemporaryDirectory
 import torch
 
 import ftalign
-from benchmarks import accuracy, peer, resources
+from benchmarks import peer, resources
 from benchmarks.timing import print_row
 from ftalign import Dataset
+from train import accuracy
 from train.data import CONFIGS, faces_300w
 from train.imm import read_imm
 
@@ -83,7 +84,7 @@ def _beside_dlib(label: str, data: Path, points: Sequence[int], device: str, con
     cells = []
     for train in (
         peer.train_dlib,
-        lambda own: accuracy.placer(ftalign.train(own.without_boxes(), config=config, device=device, quiet=True)),
+        lambda faces: accuracy.placer(ftalign.train(faces.without_boxes(), config=config, device=device, quiet=True)),
     ):
         start, place = time.perf_counter(), train(training)
         cells.append(f"{time.perf_counter() - start:.0f} s, NME {accuracy.nme(place, common):.2f}")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 
 import dlib
 import numpy as np
@@ -11,9 +12,6 @@ import torch
 from torch import Tensor
 
 from ftalign import Dataset
-from ftalign.io.images import read_grey
-from train.data import pictures_without_faces
-from train.fddb import read_fddb, recall
 
 # Located by its metadata, because importing the package needs the retired pkg_resources.
 MODEL = Path(
@@ -29,17 +27,17 @@ def rectangles(boxes: Tensor) -> list:
     return [dlib.rectangle(*box) for box in boxes.round().int().tolist()]
 
 
-def _points(shape: object) -> Tensor:
-    return torch.tensor([(point.x, point.y) for point in shape.parts()]).float()  # type: ignore[attr-defined]
+def _points(shape: Any) -> Tensor:
+    return torch.tensor([(point.x, point.y) for point in shape.parts()]).float()
 
 
 def train_dlib(data: Dataset) -> Callable[[list[np.ndarray], Tensor], Tensor]:
     """A predictor trained from the data's boxes with dlib's default options, on mirrored pictures too."""
-    pictures, objects, order = [], [], data.layout.mirror_order()
+    pictures, objects = [], []
     for row, (points, box) in enumerate(zip(data.points, data.start_boxes(), strict=True)):
         picture = data.read_picture(row).numpy()
         flip, across = torch.tensor([-1, 1]), torch.tensor([picture.shape[1] - 1, 0])
-        mirrored = points[order] * flip + across, (box.view(2, 2) * flip + across).sort(0).values.flatten()
+        mirrored = data.layout.mirrored(points) + across, (box.view(2, 2) * flip + across).sort(0).values.flatten()
         pictures += [picture, picture[:, ::-1].copy()]
         for shape, corners in ((points, box), mirrored):
             parts = dlib.points([dlib.point(*point) for point in shape.round().int().tolist()])
@@ -50,7 +48,7 @@ def train_dlib(data: Dataset) -> Callable[[list[np.ndarray], Tensor], Tensor]:
 
 
 def _place(predictor: Callable, pictures: list[np.ndarray], boxes: Tensor) -> Tensor:
-    return torch.stack(list(map(_points, map(predictor, pictures, rectangles(boxes)))))
+    return torch.stack(list(map(_points, map(predictor, pictures, rectangles(boxes), strict=True))))
 
 
 class Dlib:
@@ -70,9 +68,6 @@ class Dlib:
         faces = [(photo, shape) for photo in photos for shape in self.align(photo, 0)]
         return lambda: [dlib.get_face_chip(photo, shape, 112) for photo, shape in faces]
 
-    def first_face(self, picture: np.ndarray) -> np.ndarray:
-        return _points(self.align(picture, 0)[0]).numpy()
-
     def found(self, data: Dataset) -> float:
         """Without upsampling, which on these large faces is dlib's better setting."""
         limits = 0.08 * data.layout.normalising_distance(data.points)
@@ -82,14 +77,7 @@ class Dlib:
             hits += any((shape - truth).norm(dim=1).mean() <= limit for shape in shapes)
         return 100 * hits / len(data)
 
-    def fddb_recall(self, data: Path) -> float:
-        photos, rows = read_fddb(data / "fddb" / "test"), []
-        for number, photo in enumerate(photos):
-            boxes, scores, _ = self.detector.run(read_grey(photo.path).numpy(), 1, -1)
-            rows += [(b.left(), b.top(), b.right(), b.bottom(), s, number) for b, s in zip(boxes, scores, strict=True)]
-        table = torch.tensor(rows)
-        return 100 * recall(photos, table[:, :4], table[:, 4], table[:, 5])
-
-    def false_faces(self, data: Path) -> float:
-        paths = pictures_without_faces(data, test=True)
-        return sum(len(self.detector(read_grey(path).numpy(), 1)) for path in paths) / len(paths)
+    def detect(self, pictures: list[np.ndarray], low_scores: bool) -> list[Tensor]:
+        found = (zip(*self.detector.run(picture, 1, -1 if low_scores else 0), strict=True) for picture in pictures)
+        rows = ([(box.left(), box.top(), box.right(), box.bottom(), score) for box, score, _ in one] for one in found)
+        return [torch.tensor(table).view(-1, 5) for table in rows]

@@ -43,7 +43,7 @@ def align_usage(photos: list[Path], count: int, device: str) -> Usage:
         return run_python("-m", "ftalign", "align", "--list", listing, "-o", os.devnull, "--device", device)
 
 
-def training_usage(folder: Path, method: str, device: str) -> tuple[Usage, "ftalign.Aligner"]:
+def training_usage(folder: Path, method: str, device: str) -> tuple[Usage, ftalign.Aligner]:
     """Training with the default config, start-up and reading included."""
     script = "import ftalign, sys; ftalign.train(sys.argv[1], sys.argv[2], device=sys.argv[3]).save(sys.argv[4])"
     with TemporaryDirectory() as scratch:

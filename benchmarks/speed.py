@@ -18,6 +18,7 @@ from PIL import Image
 import ftalign
 from benchmarks import peer
 from benchmarks.timing import on_threads, one_core, print_header, print_row, rates
+from benchmarks.yunet import YuNet
 from ftalign.io.images import read_grey
 from train.data import faces_300w
 
@@ -26,7 +27,7 @@ Work = Callable[[ftalign.Aligner], object]
 SECTIONS = ("targets", "cores", "wide", "commands")
 
 
-class Contest:
+class SpeedBenchmark:
     """`outside` is the Python of MediaPipe's environment, and `yunet` that detector's ONNX file. Both are optional."""
 
     def __init__(self, data: Path, device: str, outside: Path | None, yunet: Path | None) -> None:
@@ -39,15 +40,15 @@ class Contest:
         self.varied = sorted((data / "fddb" / "train").rglob("*.jpg"))[::30]
 
     def row(
-        self, label: str, items: int, rival: Job | None, work: Work, model: str = "hybrid", rounds: int = 9
+        self, label: str, items: int, peer_job: Job | None, work: Work, model: str = "hybrid", rounds: int = 9
     ) -> None:
         jobs = [partial(work, ftalign.load(model, self.device, compile)) for compile in (False, True)]
-        *theirs, eager, compiled = rates(items, *([rival] if rival else []), *jobs, rounds=rounds)
+        *theirs, eager, compiled = rates(items, *([peer_job] if peer_job else []), *jobs, rounds=rounds)
         ours = (_rate(rate) + (f" ({rate / theirs[0]:.2f}x)" if theirs else "") for rate in (eager, compiled))
         print_row(label, _rate(theirs[0]) if theirs else "", *ours)
 
     def dlib_faces(self) -> object:
-        return list(map(self.dlib.predictor, self.pictures, self.rectangles))
+        return list(map(self.dlib.predictor, self.pictures, self.rectangles, strict=True))
 
     def dlib_photos(self, photos: list[np.ndarray], upsampling: int = 0) -> Job:
         return lambda: [self.dlib.align(photo, upsampling) for photo in photos]
@@ -75,22 +76,36 @@ class Contest:
         print_header("A second, on one core", "Peer", "Default", "Compiled")
         with one_core(), self.outsiders() as outsider:
             self.row("Faces from boxes; dlib", 256, self.dlib_faces, lambda a: a(pictures, boxes), rounds=15)
-            self.row("The same, one a call", 256, self.dlib_faces, lambda a: list(map(a, pictures, boxes)))
+            self.row("The same, one a call", 256, self.dlib_faces, lambda a: list(map(a, pictures, boxes, strict=True)))
             for model in ("parts", "hierarchy"):
                 self.row(
                     f"Faces from boxes, `{model}`; dlib", 256, self.dlib_faces, lambda a: a(pictures, boxes), model
                 )
             self.row("Photos, `min_size=80`; dlib", 60, dlib_photos, lambda a: a(photos, min_size=80))
             self.row("The same, one a call", 60, dlib_photos, lambda a: [a(photo, min_size=80) for photo in photos])
+            if self.yunet:
+                label = "Photos, `min_size=80`; YuNet with dlib's predictor"
+                self.row(label, 60, self.yunet_with_dlib(self.yunet), lambda a: a(photos, min_size=80))
             self.row("Photos, `min_size=160`; MediaPipe", 60, outsider("MediaPipe"), lambda a: a(photos, min_size=160))
             detectors = {"Haar cascade": outsider("Haar")} | ({"YuNet": self.yunet_photos()} if self.yunet else {})
-            for name, rival in detectors.items():
-                self.row(f"Detection alone, `min_size=80`; {name}", 60, rival, lambda a: a.detect(photos, min_size=80))
+            for name, peer_job in detectors.items():
+                self.row(
+                    f"Detection alone, `min_size=80`; {name}", 60, peer_job, lambda a: a.detect(photos, min_size=80)
+                )
 
     def yunet_photos(self) -> Job:
-        detector = cv2.FaceDetectorYN.create(str(self.yunet), "", (640, 480))
-        coloured = [cv2.cvtColor(photo, cv2.COLOR_GRAY2BGR) for photo in self.photos]
-        return lambda: list(map(detector.detect, coloured))
+        assert self.yunet is not None
+        yunet = YuNet(self.yunet, 80)
+        return lambda: list(map(yunet.faces, self.photos))
+
+    def yunet_with_dlib(self, model: Path) -> Job:
+        yunet = YuNet(model, 80)
+
+        def align(photo: np.ndarray) -> object:
+            (found,) = yunet.detect([photo], False)
+            return [self.dlib.predictor(photo, box) for box in peer.rectangles(found[:, :4])]
+
+        return lambda: list(map(align, self.photos))
 
     def cores(self) -> None:
         print_header("Two cores against one", "Default", "Compiled")
@@ -133,8 +148,6 @@ class Contest:
             )
             every = self.pictures * 16, self.boxes * 16
             row("4,096 faces from boxes", 4096, lambda: [self.dlib_faces() for _ in range(16)], lambda a: a(*every))
-            frames = [np.roll(photos[0], round(20 * np.sin(frame / 8)), 1) for frame in range(60)]
-            row("Video frames", 60, self.dlib_photos(frames), lambda a: list(map(ftalign.Tracker(a), frames)))
             chips = dlib.chips(coloured)
             row("Crops of 112x112", len(faces), chips, lambda a: ftalign.crop(coloured, faces))
 

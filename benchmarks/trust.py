@@ -6,26 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from ftalign import Aligner, Dataset
+from ftalign.evaluation.metrics import calibration_error
 from ftalign.io.images import read_grey
 from train.data import pictures_without_faces
 
 FIT_TOLERANCE, POINT_TOLERANCE = 8, 10
-
-
-def area_under_roc(probabilities: Tensor, good: Tensor) -> float:
-    """The chance that a good case is rated above a bad one; ties count half."""
-    bad = probabilities[~good].sort().values
-    below = sum(torch.searchsorted(bad, probabilities[good], right=right).double().mean() for right in (False, True))
-    return float(below) / 2 / len(bad)
-
-
-def calibration_error(probabilities: Tensor, good: Tensor) -> float:
-    """The mean gap between stated probability and observed share, over ten bins of equal count."""
-    bins = probabilities.argsort().tensor_split(10)
-    return float(np.mean([abs(probabilities[rows].mean() - good[rows].float().mean()) for rows in bins]))
 
 
 def trust_figures(aligner: Aligner, data: Dataset) -> dict[str, float]:
@@ -34,9 +23,9 @@ def trust_figures(aligner: Aligner, data: Dataset) -> dict[str, float]:
     points = faces.confidence.flatten(), errors.flatten() <= POINT_TOLERANCE
     fits = faces.quality, errors.mean(1) <= FIT_TOLERANCE
     return {
-        "`confidence`, area under the ROC curve": area_under_roc(*points),
+        "`confidence`, area under the ROC curve": roc_auc_score(*points[::-1]),
         "`confidence`, calibration error": calibration_error(*points),
-        "`quality`, area under the ROC curve": area_under_roc(*fits),
+        "`quality`, area under the ROC curve": roc_auc_score(*fits[::-1]),
         "`quality`, calibration error": calibration_error(*fits),
     }
 

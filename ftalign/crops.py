@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ftalign.batching import Pictures, colour_planes
+from ftalign.backend.chunks import rows_per_chunk
+from ftalign.backend.devices import computing
+from ftalign.backend.transfer import upload
 from ftalign.faces import Faces
-from ftalign.kernels.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
-from ftalign.kernels.transfer import upload
 from ftalign.kernels.warp import level_for, warp
-from ftalign.runtime import computing
+from ftalign.pipeline.boxes import rows_within
+from ftalign.pipeline.pictures import Pictures, colour_planes
 from ftalign.shapes import similarity
 
 # Where ArcFace-style recognisers expect the eyes, the tip of the nose and the corners of the mouth.
@@ -28,11 +29,12 @@ def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: b
 
     `images` are those that gave `faces`. `margin` adds that share of the view on every side. Outside a picture a
     crop is black. `bgr` says that colour arrays and tensors are in OpenCV's order.
+
+    >>> crops, transforms = ftalign.crop(portrait, aligner(portrait), size=64)
+    >>> crops.shape
+    torch.Size([1, 3, 64, 64])
     """
-    if not isinstance(size, int) or not 1 <= size <= MAX_SIZE:
-        raise ValueError(f"size must be a whole number of pixels from 1 to {MAX_SIZE}, got {size!r}")
-    if not -0.5 < margin < torch.inf:
-        raise ValueError(f"margin must be a share of the crop above -0.5, got {margin}")
+    check_framing(size, margin)
     pictures, faces = Pictures(images, bgr, colour_planes), faces.to(faces.boxes.device)
     if len(pictures) != faces.num_images:
         raise ValueError(f"faces come from {faces.num_images} images, but {len(pictures)} were given")
@@ -44,17 +46,28 @@ def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: b
         for stacks, first in pictures.batches(device) if len(faces) else ():
             regions, origins, last = [], [], first
             for planes in cast(list[Tensor], stacks):
-                own = slice(last, last := last + len(planes) // 3)
-                if set(faces.image_sizes[own]) != {(planes.shape[2], planes.shape[1])}:
+                images_here = slice(last, last := last + len(planes) // 3)
+                if set(faces.image_sizes[images_here]) != {(planes.shape[2], planes.shape[1])}:
                     raise ValueError("the images are not of the sizes of those that gave the faces")
-                (left, top), (right, bottom) = spans[own, :2].min(0).tolist(), spans[own, 2:].max(0).tolist()
+                (left, top), (right, bottom) = (
+                    spans[images_here, :2].min(0).tolist(),
+                    spans[images_here, 2:].max(0).tolist(),
+                )
                 regions.append(planes[:, top : max(bottom, top + 1), left : max(right, left + 1)])
-                origins += [(left, top, *faces.image_sizes[own.start])] * (last - own.start)
-            rows = ((faces.image_index >= first) & (faces.image_index < last)).nonzero()[:, 0]
-            if len(rows):
-                index, places = faces.image_index[rows] - first, upload(np.array(origins, np.float32), device)
-                crops[rows] = _cut(build_pyramid(regions, device, level), index, transforms[rows], places[index], size)
+                origins += [(left, top, *faces.image_sizes[images_here.start])] * (last - images_here.start)
+            if len(rows := rows_within(faces.image_index, first, last - first)):
+                pyramid, places = build_pyramid(regions, device, level), upload(np.array(origins, np.float32), device)
+                for chunk in rows.split(rows_per_chunk(device, 2 * size * size)):
+                    index = faces.image_index[chunk] - first
+                    crops[chunk] = _cut(pyramid, index, transforms[chunk], places[index], size)
     return crops, transforms
+
+
+def check_framing(size: int, margin: float) -> None:
+    if not isinstance(size, int) or not 1 <= size <= MAX_SIZE:
+        raise ValueError(f"size must be a whole number of pixels from 1 to {MAX_SIZE}, got {size!r}")
+    if not -0.5 < margin < torch.inf:
+        raise ValueError(f"margin must be a share of the crop above -0.5, got {margin}")
 
 
 def _transforms(faces: Faces, size: int, margin: float) -> Tensor:
@@ -63,8 +76,8 @@ def _transforms(faces: Faces, size: int, margin: float) -> Tensor:
     if not points.shape[1] or faces.mean_shape is None:
         to_picture = similarity.scaled(similarity.from_boxes(faces.boxes, faces.angles), 1 / SHAPE_SPAN)
     else:
-        if groups := faces.layout.five_points:
-            points = torch.stack([points[:, list(group)].mean(1) for group in groups], 1)
+        if faces.layout.five_points:
+            points = faces.layout.five_point_means(points)
             template = points.new_tensor(TEMPLATE) / TEMPLATE_SIZE - 0.5
         else:
             corner, opposite = similarity.bounding_boxes(faces.mean_shape).view(2, 2)
@@ -98,14 +111,11 @@ def _cut(pyramid: Pyramid, image_index: Tensor, transforms: Tensor, places: Tens
     `places` (N, 4) are the x and y at which each face's part starts, and the width and height of its picture.
     """
     ticks = torch.arange(size, dtype=torch.float32, device=transforms.device)
-
-    def cut(index: Tensor, own: Tensor, place: Tensor) -> Tensor:
-        centred = similarity.moved_to(own, ticks.new_full((len(own), 3, 2), (size - 1) / 2))
-        centred[..., 2] -= place[:, None, :2]
-        planes = (3 * index[:, None] + torch.arange(3, device=index.device)).flatten()
-        pixels = warp(pyramid, planes, centred.flatten(0, 1), size, size).add_(0.5).short().byte().unflatten(0, (-1, 3))
-        spots = (own[..., 0:1] * ticks)[:, :, None] + (own[..., 1:2] * ticks + own[..., 2:] + 0.5)[..., None]
-        inside = (spots >= 0) & (spots <= place[:, 2:, None, None])
-        return pixels.contiguous().mul_(inside[:, :1] & inside[:, 1:])
-
-    return map_chunks(cut, rows_per_chunk(transforms.device, 2 * size * size), image_index, transforms, places)
+    centred = similarity.moved_to(transforms, ticks.new_full((len(transforms), 3, 2), (size - 1) / 2))
+    centred[..., 2] -= places[:, None, :2]
+    planes = (3 * image_index[:, None] + torch.arange(3, device=ticks.device)).flatten()
+    pixels = warp(pyramid, planes, centred.flatten(0, 1), size, size).add_(0.5).short().byte().unflatten(0, (-1, 3))
+    across, down, corner = transforms[..., None].unbind(2)
+    spots = (across * ticks)[:, :, None] + (down * ticks + corner + 0.5)[..., None]
+    inside = (spots >= 0) & (spots <= places[:, 2:, None, None])
+    return pixels.contiguous().mul_(inside[:, :1] & inside[:, 1:])

@@ -16,6 +16,8 @@ def draw(image: Picture, faces: Faces, bgr: bool = False) -> Image.Image:
     """An upright RGB copy of one picture with its faces' boxes, contours and points.
 
     Points go from green to red as their confidence falls. `bgr` says that an array is in OpenCV's order.
+
+    >>> ftalign.draw(portrait, aligner(portrait)).save("drawn.png")
     """
     faces = faces.numpy()
     if len(np.unique(faces.image_index)) > 1:

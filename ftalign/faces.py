@@ -3,15 +3,34 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ftalign.display.markup import facts, first_rows
 from ftalign.shapes.layout import Layout
 
-COLUMNS = ("points", "boxes", "scores", "quality", "confidence", "angles", "image_index")
+ROWS_SHOWN = 12
+
+
+class FaceColumns(NamedTuple):
+    """The fields of `Faces` that always have a row for each face."""
+
+    points: Tensor
+    boxes: Tensor
+    scores: Tensor
+    quality: Tensor
+    confidence: Tensor
+    angles: Tensor
+    image_index: Tensor
+
+    @classmethod
+    def none(cls, points: int, device: torch.device) -> Self:
+        shapes = (points, 2), (4,), (), (), (points,), ()
+        floats = (torch.zeros(0, *shape, dtype=torch.float32, device=device) for shape in shapes)
+        return cls._make([*floats, torch.zeros(0, dtype=torch.long, device=device)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,9 +70,17 @@ class Faces:
         return f"Faces({len(self)} in {self.num_images} images, {self.points.shape[1]} points each)"
 
     def _repr_html_(self) -> str:
-        from ftalign.display.notebook import faces_html
-
-        return faces_html(self)
+        shown = self[:ROWS_SHOWN].numpy()
+        columns = {
+            "image": shown.image_index.tolist(),
+            **({} if shown.track_id is None else {"track": shown.track_id.tolist()}),
+            "box": [", ".join(f"{side:.0f}" for side in box) for box in shown.boxes],
+            "score": [f"{score:.2f}" for score in shown.scores],
+            "quality": [f"{quality:.2f}" for quality in shown.quality],
+            "roll": [f"{angle:.0f}°" for angle in shown.angles],
+            "unsure points": (shown.confidence < 0.5).sum(1).tolist(),
+        }
+        return facts(repr(self), {}) + first_rows(list(columns), list(zip(*columns.values(), strict=True)), len(self))
 
     def __getitem__(self, index: Any) -> Self:
         """The faces chosen by an index, slice, mask or list of indices."""
@@ -65,7 +92,7 @@ class Faces:
         elif isinstance(index, slice):  # torch has no negative steps.
             index = list(range(len(self))[index])
         rows = rows[index].reshape(-1)
-        return self._map(lambda column: column[rows])
+        return self.mapped(lambda column: column[rows])
 
     def __iter__(self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))
@@ -73,11 +100,11 @@ class Faces:
     def to(self, device: torch.device | str) -> Self:
         """The same faces as tensors on `device`."""
         mean = None if self.mean_shape is None else self.mean_shape.to(device)
-        return self._map(lambda column: torch.as_tensor(column, device=device), mean_shape=mean)
+        return self.mapped(lambda column: torch.as_tensor(column, device=device), mean_shape=mean)
 
     def numpy(self) -> Self:
         """The same faces with NumPy arrays in place of tensors."""
-        return self.to("cpu")._map(Tensor.numpy)
+        return self.to("cpu").mapped(Tensor.numpy)
 
     def per_image(self) -> list[Self]:
         """One `Faces` for each picture, empty ones included, each as if its picture had come alone."""
@@ -86,10 +113,11 @@ class Faces:
         ordered = self[index.argsort(stable=True)]
         ordered = replace(ordered, image_index=ordered.image_index * 0)
         return [
-            ordered._map(itemgetter(slice(start, end)), image_sizes=(size,))
+            ordered.mapped(itemgetter(slice(start, end)), image_sizes=(size,))
             for start, end, size in zip([0, *ends], ends, self.image_sizes, strict=False)
         ]
 
-    def _map(self, function: Callable[[Any], Any], **changes: Any) -> Self:
-        names = COLUMNS if self.track_id is None else (*COLUMNS, "track_id")
+    def mapped(self, function: Callable[[Any], Any], **changes: Any) -> Self:
+        """With `function` applied to every field that has a row for each face, and other fields changed."""
+        names = FaceColumns._fields if self.track_id is None else (*FaceColumns._fields, "track_id")
         return replace(self, **{name: function(getattr(self, name)) for name in names}, **changes)

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ftalign.data.labels import tps
+from ftalign.data.labels.specimens import Axes, Labels, Specimen
 from ftalign.io.atomic import write_whole
-from ftalign.io.labels import tps
-from ftalign.io.labels.specimens import Axes, Labels, Specimen
 
 # The base of the blade, then tips and notches clockwise.
 LEFT_SIDE = [(-0.75, 0.4), (-0.45, 0.1), (-0.9, -0.4), (-0.25, -0.3)]

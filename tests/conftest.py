@@ -18,7 +18,14 @@ from ftalign import cli
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "research_data" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +33,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=[needs_card, pytest.mark.cuda])])
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.cuda])])
 def device(request):
     return torch.device(request.param)
 

@@ -8,6 +8,8 @@ import ftalign
 from ftalign.training.config import BoostingConfig, LayerConfig, StageConfig
 from ftalign.training.hierarchy_config import CentringConfig, NetworkLayerConfig
 
+# Pixels, degrees and probabilities that differ only by rounding.
+TOLERANCES = {"points": 0.05, "boxes": 0.05, "angles": 0.05, "scores": 0.002, "quality": 0.005, "confidence": 0.005}
 CORNERS = np.array([[-1.0, -0.8], [0.1, -1.0], [1.0, -0.5], [0.8, 0.9], [-0.2, 0.4], [-0.9, 1.0]])
 SEARCH = StageConfig(local=False, penalty=1, merge=1.5, grid=5, rank=8, anchors=64, anchor_rank=12, robust=False)
 SMALL = ftalign.HybridConfig(
@@ -45,8 +47,9 @@ def assert_same(first, second, pixels=0.05):
     first, second = first.numpy(), second.numpy()
     assert first.image_sizes == second.image_sizes
     np.testing.assert_array_equal(first.image_index, second.image_index)
-    for name in ("points", "boxes", "angles", "scores", "quality", "confidence"):
-        np.testing.assert_allclose(getattr(first, name), getattr(second, name), atol=pixels, err_msg=name)
+    for name, tolerance in TOLERANCES.items():
+        tolerance *= pixels / TOLERANCES["points"]
+        np.testing.assert_allclose(getattr(first, name), getattr(second, name), atol=tolerance, err_msg=name)
 
 
 def polygons(count, seed=0):

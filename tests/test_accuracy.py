@@ -1,12 +1,13 @@
 """Accuracy floors on the research data, which FTALIGN_DATA points to."""
 
 import pytest
-import torch
-from sklearn.metrics import roc_auc_score
 
 import ftalign
-from benchmarks import accuracy, trust
-from train.data import faces_300w
+from benchmarks import trust
+from ftalign.evaluation.evaluate import nearest_results
+from train import accuracy, detection
+from train.data import faces_300w, pictures_without_faces
+from train.fddb import read_fddb
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +40,23 @@ def test_robustness(aligner, common, change, allowed):
     assert accuracy.nme(place, common, change) <= allowed * accuracy.nme(place, common)
 
 
-def test_detection(aligner, indoor, research_data):
+def test_the_network(aligner, common, indoor, research_data):
+    detect = detection.detecting(aligner)
     assert accuracy.found(aligner, indoor) >= 89
-    assert accuracy.fddb_recall(aligner, research_data) >= 92
-    assert accuracy.false_faces(aligner, research_data) <= 0.05
+    assert detection.fddb_recall(detect, read_fddb(research_data / "fddb" / "test")) >= 95
+    assert detection.false_faces(detect, pictures_without_faces(research_data, True)) <= 0.03
+    assert min(detection.fairface_shares(detect, research_data)["race"].values()) >= 95
+    assert detection.profiles_seen(detect, *detection.profiles(research_data, "test")) >= 85
+    assert min(share for _, share in detection.still_seen(detect, common)) >= 85
+    from_our_boxes = common.errors(nearest_results(aligner, common)[0]).mean(1).nanmean()
+    assert from_our_boxes <= 1.02 * accuracy.nme(accuracy.placer(aligner), common)
+
+
+def test_the_cascade(indoor, research_data, device):
+    aligner = ftalign.load(device=device, detector="cascade")
+    assert accuracy.found(aligner, indoor) >= 89
+    assert detection.fddb_recall(detection.detecting(aligner), read_fddb(research_data / "fddb" / "test")) >= 92
+    assert detection.false_faces(detection.detecting(aligner), pictures_without_faces(research_data, True)) <= 0.05
 
 
 def test_covered_faces(aligner, common, research_data):
@@ -54,12 +68,6 @@ def test_confidences_can_be_trusted(aligner, indoor, research_data):
     assert figures["`confidence`, area under the ROC curve"] >= 0.88
     assert figures["`confidence`, calibration error"] <= 0.03
     assert trust.rejected_background(aligner, research_data) >= 95
-
-
-def test_the_area_under_the_curve_matches_sklearn():
-    probabilities = torch.rand(300).round(decimals=1)
-    good = torch.rand(300) < probabilities
-    assert trust.area_under_roc(probabilities, good) == pytest.approx(roc_auc_score(good, probabilities))
 
 
 def test_a_fold_of_the_wings(research_data, device):

@@ -1,6 +1,8 @@
 import multiprocessing
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,9 +12,9 @@ from helpers import assert_same, gap
 
 import ftalign
 from benchmarks.timing import on_threads
-from ftalign import batching
-from ftalign.kernels import chunks
-from ftalign.workers import map_workers
+from ftalign.backend import chunks
+from ftalign.pipeline import batches
+from ftalign.pipeline.threads import Task, ordered_map, worker_pool
 
 BOX = [170.0, 155.0, 360.0, 340.0]
 
@@ -72,7 +74,10 @@ def test_min_size_and_min_score_filter(aligner, portrait):
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
-def test_rotations_find_turned_faces(aligner, portrait, clean, turns):
+@pytest.mark.parametrize(("detector", "pixels"), [("cascade", 1.5), ("network", 2.5)])
+def test_rotations_find_turned_faces(device, portrait, turns, detector, pixels):
+    aligner = ftalign.load(device=device, detector=detector)
+    clean = aligner(portrait).numpy()
     faces = aligner(np.rot90(portrait, turns), rotations=(0, 90, 180, -90)).numpy()
     expected, (width, height) = clean.points, clean.image_sizes[0]
     for _ in range(turns):
@@ -81,7 +86,7 @@ def test_rotations_find_turned_faces(aligner, portrait, clean, turns):
             height,
             width,
         )
-    assert gap(faces.points, expected) < 1.5
+    assert gap(faces.points, expected) < pixels
     assert abs((faces.angles[0] - clean.angles[0] - 90 * turns + 180) % 360 - 180) < 4
 
 
@@ -95,7 +100,7 @@ def test_a_result_is_the_same_alone_and_in_any_batch(aligner, portrait, astronau
     images = [portrait, astronaut, np.zeros((1, 1), np.uint8), portrait[::-1, ::-1][::-1], portrait[50:, 31:]]
     alone = [aligner(image) for image in images]
     together = aligner(images).per_image()
-    monkeypatch.setattr(batching, "BATCH_PIXELS", {"cpu": 600_000, "cuda": 600_000})
+    monkeypatch.setattr(batches, "BATCH_PIXELS", {"cpu": 600_000, "cuda": 600_000})
     monkeypatch.setattr(chunks, "CPU_ELEMENTS", 2000)
     monkeypatch.setattr(chunks, "GPU_ELEMENTS", 2000)
     for one, batched, chunked in zip(alone, together, aligner(images).per_image(), strict=True):
@@ -117,7 +122,7 @@ def test_detecting_and_then_aligning_gives_the_one_step_result(aligner, portrait
 
 
 def test_boxes_give_one_row_each_in_the_callers_order(aligner, portrait, astronaut, clean, monkeypatch):
-    monkeypatch.setattr(batching, "BATCH_PIXELS", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(batches, "BATCH_PIXELS", {"cpu": 1, "cuda": 1})
     boxes = torch.tensor([BOX, [-900, -900, -800, -800], [0, 0, 0.001, 0.001], [-9e5, 0, 9e5, 9e5], BOX])
     index = [1, 0, 1, 0, 1]
     faces = aligner([astronaut, portrait], boxes=boxes, image_index=index, min_score=1).to("cpu")
@@ -188,15 +193,16 @@ def test_threads_share_an_aligner(aligner, portrait, clean):
 
 
 def count_faces(job):
-    return len(job[0](job[1]))
+    return len(job[0](job[1])), torch.get_num_threads()
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_pool_workers_use_an_aligner_that_has_already_run(portrait, start):
+@pytest.mark.parametrize("start", ["fork", "forkserver", "spawn"] if sys.platform == "linux" else ["spawn"])
+def test_pool_workers_use_an_aligner_that_has_already_run(portrait, start, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     aligner = ftalign.load(device="cpu")
     aligner([portrait] * 4)
     with multiprocessing.get_context(start).Pool(1) as pool:
-        assert pool.map_async(count_faces, [(aligner, portrait)] * 2).get(120) == [1, 1]
+        assert pool.map_async(count_faces, [(aligner, portrait)] * 2).get(120) == [(1, 1)] * 2
 
 
 def test_data_loader_workers_use_an_aligner(portrait):
@@ -226,5 +232,26 @@ def test_workers_keep_the_order_and_leave_torchs_threads_alone(portrait):
 
 def test_workers_take_heavy_jobs_one_at_a_time():
     taken = []
-    jobs = (taken.append(weight) or weight for weight in (9, 1, 1, 1, 1))
-    assert [(done, len(taken)) for done in map_workers(str, jobs, 2, int)] == [("9", 1), ("1", 4), *[("1", 5)] * 3]
+    tasks = (taken.append(weight) or Task(partial(str, weight), weight) for weight in (9, 1, 1, 1, 1))
+    assert [(done, len(taken)) for done in ordered_map(tasks, worker_pool(2), lambda: 2)] == [
+        ("9", 1),
+        ("1", 4),
+        *[("1", 5)] * 3,
+    ]
+
+
+@pytest.mark.parametrize(("box", "cause"), [([0.3, 0.2, 0.7, 0.6], "fractions"), ([700, 50, 900, 250], "outside")])
+def test_boxes_that_cannot_be_pixels_are_an_error(aligner, portrait, box, cause):
+    with pytest.raises(ValueError, match=cause):
+        aligner([portrait] * 2, torch.tensor([[box]] * 2, device=aligner.device))
+    assert cause in str(next(aligner.stream([(portrait, [box])])).error)
+    with pytest.raises(ValueError, match=cause):
+        ftalign.evaluate(aligner, ftalign.Dataset([portrait], aligner(portrait).points, [box]))
+    assert len(aligner(portrait, [box, BOX])) == 2
+
+
+def test_the_cascade_refuses_a_search_that_would_fill_the_memory(portrait):
+    aligner, large = ftalign.load("parts", "cpu"), np.zeros((5000, 6000), np.uint8)
+    with pytest.raises(ftalign.PictureError, match=r"images\[1\]: too large.* 14 or more"):
+        aligner([portrait[::4, ::4], large], min_size=12)
+    assert [bool(error) for *_, error in aligner.stream([portrait[::4, ::4], large], min_size=12)] == [False, True]

@@ -127,6 +127,11 @@ def test_info_says_whose_terms_apply(run):
     assert "do not apply" in mine
 
 
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "ftalign", "align", "--help"]
+    assert "torch" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+
+
 def test_align_imports_no_training_or_plotting_library(run):
     command = [sys.executable, "-X", "importtime", "-m", "ftalign", "align", "photos"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()

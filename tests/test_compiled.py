@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 import ftalign
 from benchmarks.pictures import photos
-from ftalign.kernels.fusion import check_compiler, fusing
+from ftalign.backend.compiling import check_compiler, compiling
 from ftalign.kernels.pyramid import build_pyramid
-from ftalign.models.batches import SHAPES, _shapes
+from ftalign.models.chunking import SHAPES, _shapes
 
 
 @pytest.fixture(scope="module")
@@ -34,26 +34,41 @@ def compilations():
     return torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
+@pytest.mark.slow
 def test_compiled_calls_give_the_eager_results_and_stop_compiling(aligner, compiled, portrait):
     images = list(photos(34))
     images[0][200:330, 150:400] = 0  # This one needs a second look.
-    boxes = aligner.detect(images[1:2], min_size=80).boxes.cpu().numpy()
-    assert_same(compiled(images, [boxes] * 34), aligner(images, [boxes] * 34))
+    cascade, compiled_cascade = (
+        ftalign.load("hybrid", aligner.device, flag, detector="cascade") for flag in (False, True)
+    )
+    boxes = cascade.detect(images[1:2], min_size=80).boxes.cpu().numpy()
+    found, expected = compiled(images, [boxes] * 34), aligner(images, [boxes] * 34)
+    # A fit that never settles doubles its rounding errors at each stage, in eager code too.
+    nudged = torch.stack([aligner(images, [boxes + nudge] * 34).points for nudge in (-1e-4, 1e-4)])
+    settled = (nudged - expected.points).abs().amax((0, 2, 3)) < 0.05
+    assert settled.sum() >= 31
+    assert_same(found[settled], expected[settled])
+    assert_same(found, expected, pixels=0.5)
     assert_same(compiled(images[1:5], min_size=80), aligner(images[1:5], min_size=80))
+    assert_same(compiled_cascade(images[1:5], min_size=80), cascade(images[1:5], min_size=80))
     before = compilations()
     assert before
     others = [portrait, portrait[40:431, 90:], portrait[::2, ::2], np.zeros((5, 5), np.uint8), portrait[:70]]
-    for again in (compiled, ftalign.load(device=aligner.device, compile=True), pickle.loads(pickle.dumps(compiled))):
+    copies = compiled, ftalign.load(device=aligner.device, compile=True), pickle.loads(pickle.dumps(compiled))
+    for again, eager in (*((copy, aligner) for copy in copies), (compiled_cascade, cascade)):
         for count in (1, 3, 5):
-            assert_same(again(others[:count], min_size=60), aligner(others[:count], min_size=60))
+            assert_same(again(others[:count], min_size=60), eager(others[:count], min_size=60))
+    assert compilations() == before
     with ThreadPoolExecutor(3) as pool:
         expected = aligner(images[1], boxes)
-        for faces in pool.map(compiled, [images[1]] * 6, [boxes] * 6) if aligner.device.type == "cpu" else ():
+        for faces in pool.map(compiled, [images[1]] * 6, [boxes] * 6):
             assert_same(faces, expected)
-    assert compilations() == before
+    # A GPU's other threads replay no graphs, and so have code of their own.
+    assert compilations() == before or aligner.device.type == "cuda"
 
 
 @pytest.mark.parametrize("method", ["parts", "hierarchy"])
+@pytest.mark.slow
 def test_the_other_methods_compile(compiled, method, tmp_path):
     unseen, device = polygons(32, seed=1), compiled.device
     ftalign.train(polygons(30), method, QUICK[method], device).save(tmp_path / "mine")
@@ -62,12 +77,13 @@ def test_the_other_methods_compile(compiled, method, tmp_path):
 
 
 @given(st.lists(st.tuples(st.integers(300, 420), st.integers(500, 700)), min_size=1, max_size=3))
+@pytest.mark.slow
 def test_compiled_halving_is_exact(compiled, shapes):
     images = [torch.randint(256, shape, dtype=torch.uint8) for shape in shapes]
-    with torch.inference_mode(), fusing(True):
-        fused = build_pyramid(images, compiled.device)
+    with torch.inference_mode(), compiling(True):
+        compilable = build_pyramid(images, compiled.device)
     plain = build_pyramid(images, compiled.device)
-    assert all(torch.equal(fused.level([n], 1), plain.level([n], 1)) for n in range(len(images)))
+    assert all(torch.equal(compilable.level([n], 1), plain.level([n], 1)) for n in range(len(images)))
 
 
 @given(st.integers(1, 9000), st.sampled_from(list(SHAPES)), st.booleans())
@@ -77,6 +93,7 @@ def test_any_number_of_faces_fits_two_shapes_with_little_padding(count, kind, pa
     assert 0 <= sum(lengths) - count < lengths[-1]
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_command_says_what_to_install(tmp_path):
     (tmp_path / "a.jpg").touch()
     environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}

@@ -4,8 +4,8 @@ import torch
 from helpers import polygons, pts_text, write_pts_folder
 
 import ftalign
-from ftalign.io.box_table import read_box_table
-from ftalign.io.labels import pts
+from ftalign.data.box_table import read_box_table
+from ftalign.data.labels import pts
 
 PTS = "version: 1\nn_points: 2\n{\n1 2\n3.5 4e1\n}\n"
 TABLE = "image,x1,y1,x2,y2\nsub/a.jpg,1.5,2,30,40\n"
@@ -66,6 +66,7 @@ def test_all_problems_of_a_folder_are_listed(tmp_path):
         TABLE,
         "\ufeff" + TABLE.replace("\n", "\r\n").replace("/", "\\"),
         TABLE.replace(",", ";").replace("1.5", "1,5"),
+        TABLE.replace("y2", "y2,Vertical Axis").replace("40", "40,Down"),
         "My boxes\n\n" + TABLE.replace("x1", " X1 ") + ",,,,\n",
         'y2,note,x2,y1,x1,image\n40,"a, b",30,2,1.5,"sub/a.jpg"',
     ],

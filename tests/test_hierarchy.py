@@ -5,13 +5,13 @@ from helpers import assert_same, gap, polygons
 from scipy.optimize import least_squares
 
 import ftalign
-from benchmarks import accuracy
 from ftalign.kernels.descriptors import grid_offsets
 from ftalign.kernels.pyramid import build_pyramid
-from ftalign.models.inference import POSE_RIDGE, Evidence, infer_parameters, local_search
+from ftalign.models.hierarchy.inference import POSE_RIDGE, Evidence, infer_parameters, local_search
 from ftalign.shapes import similarity
 from ftalign.training.config import BoostingConfig
 from ftalign.training.hierarchy_config import CentringConfig, NetworkLayerConfig
+from train import accuracy
 from train.asm import GaborJets, Profiles, fit_asm
 from train.data import faces_300w
 
@@ -79,16 +79,16 @@ def test_batched_maps_equal_one_classifier_on_one_window(shipped, portrait, face
     layer = model.layers[1]
     classifiers, view = layer.classifiers, layer.classifiers.view
     pyramid, index = build_pyramid([torch.tensor(portrait[..., 1])], device), torch.zeros(faces, device=device).long()
-    poses = similarity.from_pose(250 + 9 * torch.randn(faces, 2), torch.full((faces,), 170.0), torch.zeros(faces)).to(
-        device
-    )
-    maps, centres = classifiers(pyramid, index, poses, (layer.merge @ model.mean).expand(faces, -1, -1))
+    transforms = similarity.from_pose(
+        250 + 9 * torch.randn(faces, 2), torch.full((faces,), 170.0), torch.zeros(faces)
+    ).to(device)
+    maps, centres = classifiers(pyramid, index, transforms, (layer.merge @ model.mean).expand(faces, -1, -1))
 
     point, row, column, learners = 7, 1, 3, classifiers.learners
     left, top = (
         view.corner_at(centres[-1, point] + classifiers.places()[row * classifiers.search + column]).round().long()
     )
-    window = view(pyramid, index, poses)[-1:, :, top : top + view.window, left : left + view.window]
+    window = view(pyramid, index, transforms)[-1:, :, top : top + view.window, left : left + view.window]
     cells, each, expected = window[0].double().cpu().numpy(), len(learners.low) // len(layer.merge), 0
     for learner in range(each * point, each * (point + 1)):
         reads = zip(learners.corners[:, learner].tolist(), learners.weights[:, learner].tolist(), strict=True)

@@ -13,8 +13,8 @@ import torch
 from helpers import assert_same
 from PIL import Image
 
-from ftalign import aligner as aligner_module
-from ftalign.io.job_output import sole_writer
+from ftalign.cli.job_output import sole_writer
+from ftalign.pipeline import runner
 
 
 @pytest.fixture
@@ -97,15 +97,22 @@ def test_a_full_disk_and_a_closed_pipe_end_the_job_with_one_message(job):
     assert (ended.returncode, ended.stderr) == (2, b"ftalign: standard output: Broken pipe; the job has stopped\n")
 
 
-def test_a_batch_that_runs_out_of_memory_is_split(aligner, portrait, monkeypatch):
+def allocate(library):
+    if library is None:
+        raise torch.OutOfMemoryError
+    library.empty(1 << 55)
+
+
+@pytest.mark.parametrize("library", [None, torch, np], ids=["gpu", "torch", "numpy"])
+def test_a_batch_that_runs_out_of_memory_is_split(aligner, portrait, monkeypatch, library):
     def cramped(stacks, *options):
         if sum(stack.numel() for stack in stacks) > 150_000:
-            raise torch.OutOfMemoryError
+            allocate(library)
         return original(stacks, *options)
 
-    images, original = [portrait[shift : shift + 560 : 2, ::2] for shift in range(5)], aligner_module.build_pyramid
+    images, original = [portrait[shift : shift + 560 : 2, ::2] for shift in range(5)], runner.build_pyramid
     expected = aligner(images)
-    monkeypatch.setattr(aligner_module, "build_pyramid", cramped)
+    monkeypatch.setattr(runner, "build_pyramid", cramped)
     for found in (aligner(images), aligner(np.stack(images)), aligner(images, expected)):
         assert_same(found, expected)
     small, large, _ = aligner.stream([images[0], portrait, images[1]])

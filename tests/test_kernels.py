@@ -5,14 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import feature, transform
+from torchvision.ops import nms
 
-from ftalign.kernels.descriptors import grid_offsets, point_descriptors, readable
-from ftalign.kernels.haar import corner_offsets, haar_corners, haar_features, list_haar, look_up, quantise
+from ftalign.kernels.descriptors import grid_offsets, point_descriptors, pool_and_pad
+from ftalign.kernels.haar import corner_offsets, haar_corners, haar_features, list_haar, strong_classifier
 from ftalign.kernels.integral import integral_image
 from ftalign.kernels.orientation import octant_channels, octant_mixing, orientation_channels
 from ftalign.kernels.primitives import _inline_product
 from ftalign.kernels.pyramid import Reduced, build_pyramid
-from ftalign.kernels.suppression import _nearby_pairs, suppress
+from ftalign.kernels.suppression import _nearby_pairs, batched_nms
 from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
 
@@ -108,9 +109,9 @@ def test_haar_features_of_mixed_kinds_are_exact_after_the_integral_wraps_around(
 
 def test_look_up_tables_clamp_values_to_their_outer_bins(device):
     values = torch.tensor([[-50, 0, 9, 10, 500], [1, 3, 5, 7, 9]], device=device)
-    bins = quantise(values, torch.tensor([0.0, 2.0], device=device), torch.tensor([0.1, 0.5], device=device), 3)
+    low, scale = torch.tensor([[0.0, 2.0], [0.1, 0.5]], device=device)
     tables = torch.tensor([[1.0, 2, 3], [10, 20, 30]], device=device)
-    assert look_up(tables, bins).tolist() == [11, 11, 21, 32, 33]
+    assert strong_classifier(tables, values, low, scale).tolist() == [11, 11, 21, 32, 33]
 
 
 @given(st.integers(3, 9), st.integers(1, 4), st.integers(0, 99))
@@ -141,7 +142,9 @@ def test_octant_channels_split_each_gradient_along_its_two_nearest_directions(de
 def test_point_descriptors_match_scipy(device, grid, level):
     maps, size = torch.rand(2, 3, 8, 8), 8 >> level
     points = (torch.rand(2, 5, 2) - 0.5) * (size + 3 - grid)
-    found = point_descriptors(readable(maps.to(device).movedim(1, 3), level, 2), points.to(device), grid, 0.5)[1].cpu()
+    found = point_descriptors(pool_and_pad(maps.to(device).movedim(1, 3), level, 2), points.to(device), grid, 0.5)[
+        1
+    ].cpu()
     xs, ys = (points[1, :, None] + grid_offsets(grid, 1) + (size - 1) / 2).permute(2, 0, 1).numpy()
     planes = torch.nn.functional.avg_pool2d(maps, 1 << level)[1].numpy()
     read = [ndimage.map_coordinates(plane, [ys, xs], order=1, mode="grid-constant") for plane in planes]
@@ -156,8 +159,8 @@ def test_a_box_inside_a_better_one_is_suppressed_only_when_measured_by_the_small
         torch.zeros(2),
         0.5,
     )
-    assert suppress(*arguments).tolist() == [0, 1]
-    assert suppress(*arguments, of_smaller=True).tolist() == [0]
+    assert batched_nms(*arguments).tolist() == [0, 1]
+    assert batched_nms(*arguments, of_smaller=True).tolist() == [0]
 
 
 def test_a_long_column_of_boxes_is_not_compared_all_against_all():
@@ -170,8 +173,8 @@ def test_a_long_column_of_boxes_is_not_compared_all_against_all():
 def test_a_far_better_box_suppresses_from_further_away(extra):
     boxes = torch.tensor([[0.0, 0, 10, 10], [3, 0, 13, 10], [0, 3, 10, 13], [0, 7, 10, 17]] + [[0, 0, 1, 1]] * extra)
     scores, groups = torch.tensor([30.0, 29, 10, 0] + [0] * extra), torch.tensor([0] * 4 + list(range(1, extra + 1)))
-    assert suppress(boxes, scores, groups, 0.6).tolist()[:4] == [0, 1, 2, 3]
-    assert suppress(boxes, scores, groups, 0.6, easing=0.02).tolist()[:3] == [0, 1, 3]
+    assert batched_nms(boxes, scores, groups, 0.6).tolist()[:4] == [0, 1, 2, 3]
+    assert batched_nms(boxes, scores, groups, 0.6, easing=0.02).tolist()[:3] == [0, 1, 3]
 
 
 def test_a_reduced_picture_has_the_coarser_levels_of_the_whole(device):
@@ -186,3 +189,14 @@ def test_a_reduced_picture_has_the_coarser_levels_of_the_whole(device):
 def test_blocked_products_match_the_library(rows, terms, columns):
     left, right = torch.randn(3, rows, terms), torch.randn(3, terms, columns)
     torch.testing.assert_close(_inline_product(left, right), left @ right, atol=1e-4, rtol=0)
+
+
+@given(st.sampled_from([5, 96, 97, 600]), st.sampled_from([0.2, 0.5]), st.integers(0, 99))
+def test_suppression_matches_torchvision(device, count, threshold, seed):
+    generator = torch.Generator().manual_seed(seed)
+    corners, sides = torch.rand(2, count, 2, generator=generator)
+    boxes = torch.cat([200 * corners, 200 * corners + 5 + 120 * sides**2], 1) - 100
+    scores, groups = torch.rand(count, generator=generator), torch.randint(3, (count,), generator=generator)
+    rows = [(groups == group).nonzero()[:, 0] for group in range(3)]
+    expected = torch.cat([some[nms(boxes[some], scores[some], threshold)] for some in rows])
+    assert batched_nms(boxes.to(device), scores.to(device), groups.to(device), threshold).tolist() == expected.tolist()

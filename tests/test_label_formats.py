@@ -1,4 +1,6 @@
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -6,14 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 import ftalign
+from ftalign.data.labels.formats import FORMATS
+from ftalign.data.labels.reading import read_labels, to_pixels
+from ftalign.data.labels.specimens import Labels, Specimen
+from ftalign.data.labels.writing import WRITABLE, render_labels
 from ftalign.io.atomic import write_whole
-from ftalign.io.labels.formats import FORMATS
-from ftalign.io.labels.reading import read_labels, to_pixels
-from ftalign.io.labels.specimens import Labels, Specimen
-from ftalign.io.labels.writing import WRITABLE, render_labels
 
 NAN = np.nan
 # What every sample below says, in pictures of 100 x 80.
@@ -41,7 +43,7 @@ COCO = {
     ],
 }
 CURVES = "CURVES=1\nPOINTS=2\n1 2\n3 4\nIMAGE"
-pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|not where their labels|in one place)")
 
 
 @pytest.fixture
@@ -162,7 +164,9 @@ def test_every_format_reads_back_what_it_wrote(folder, name, seed, identity):
     np.testing.assert_allclose([specimen.points for specimen in again.specimens], points, atol=1e-5)
     assert [str(Path(specimen.image).resolve()) for specimen in again.specimens] == images
     if "IDs" in kind.holds:
-        assert [(own.id, own.scale) for own in again.specimens] == [(f"{identity}{n}", 0.0125) for n in range(3)]
+        assert [(specimen.id, specimen.scale) for specimen in again.specimens] == [
+            (f"{identity}{n}", 0.0125) for n in range(3)
+        ]
     if kind.suffix == ".csv":
         assert ",=" not in target.read_text()
 
@@ -177,3 +181,94 @@ def test_convert_says_what_is_lost_and_writes_what_dlib_can_read(run, folder):
     assert Path("up.csv").read_text().splitlines()[1] == "a.png,7,0.5,torn,10,60,30.5,40,50,20"
     assert "--overwrite" in run("convert", "l.tps", "-o", "up.csv").err
     assert "is an input" in run("convert", "l.tps", "-o", "l.tps", "--overwrite").err
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_dlib_xml_counts_in_the_stored_picture(run, orientation):
+    exif, stored = Image.Exif(), np.zeros((40, 60), np.uint8)
+    exif[0x0112], stored[7:10, 11:14] = orientation, 255
+    Image.fromarray(stored).save("R&D ü.jpg", exif=exif, quality=100)
+    box = (
+        "<box top='2' left='3' width='30' height='20'><part name='0' x='12' y='8'/><part name='1' x='20' y='9'/></box>"
+    )
+    text = f"<?xml version='1.0' encoding='ISO-8859-1'?><dataset><images><image file='R&D ü.jpg'>{box}</image>"
+    data = read(Path(), "l.xml", text + "</images></dataset>")
+    spot = np.argwhere(np.array(ImageOps.exif_transpose(Image.open("R&D ü.jpg"))) > 128).mean(0)
+    assert data.points[0, 0].tolist() == spot[::-1].tolist()
+    assert [run("convert", *names).status for names in (("l.xml", "l.csv"), ("l.csv", "back.xml"))] == [0, 0]
+    back = ElementTree.parse("back.xml")
+    assert [back.find(".//part").get(key) for key in "xy"] == ["12", "8"]
+    assert [back.find(".//box").get(key) for key in ("top", "left", "width", "height")] == ["2", "3", "30", "20"]
+
+
+def test_pictures_are_relocated_only_by_one_rule(folder):
+    names, text = "cde", "image,x1,y1,x2,y2\n"
+    for home in (folder, folder / "sub"):
+        for name in names[: 2 if home == folder else 3]:
+            Image.new("L", (100, 80)).save(home / f"{name}.png")
+    with pytest.raises(ValueError, match=r"line 4: the picture 'e\.png' was not found where the others are"):
+        read(folder, "l.csv", text + "".join(f"{name}.png,1,2,30,40\n" for name in names))
+    with pytest.warns(UserWarning, match="3 pictures are not where their labels say"):
+        data = read(folder, "l.csv", text + "".join(f"D:/old/sub/{name}.png,1,2,30,40\n" for name in names))
+    assert {image.parent.name for image in data.images} == {"sub"}
+
+
+def test_a_numbered_pts_file_belongs_to_a_picture_only_as_its_next_object(folder):
+    for name in ("a", "a_2", "a_017"):
+        (folder / f"{name}.pts").write_text("{\n1 2\n30 40\n}")
+    with pytest.raises(ValueError, match=r"^\S+a_017\.pts: there is no picture[^\n]*$"):
+        ftalign.read_dataset(folder)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("x1,y1,x2,y2", "5,6,70,75"),
+        ("bbox_x,bbox_y,bbox_w,bbox_h", "5,6,65,69"),
+        ("x_min,y_min,x_max,y_max", "5,6,70,75"),
+    ],
+)
+@pytest.mark.parametrize("points", ["x_tip,y_tip,x_end,y_end", "tip_x,tip_y,end_x,end_y"])
+def test_box_columns_are_a_box(folder, header, cells, points):
+    data = read(folder, "l.csv", f"image,{header},{points}\na.png,{cells},10,20,30,40\n")
+    assert (data.boxes.tolist(), data.points.tolist()) == ([[5, 6, 70, 75]], [[[10, 20], [30, 40]]])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("l.tps", TPS + "LM=3\n0 0\n0 0\n0 0\nID=a.png\n"),
+        ("l.csv", WIDE + "Total,21,41,30.5,40,101,121\n"),
+        ("l.csv", LONG + "Summe,24,152.5,202\n"),
+    ],
+)
+def test_placeholders_and_totals_are_not_data(folder, name, text):
+    with pytest.warns(UserWarning, match="left out"):
+        np.testing.assert_array_equal(read(folder, name, text).points, EXPECTED)
+
+
+def test_a_stated_size_must_be_the_pictures(folder):
+    images = [image | {"width": 50, "height": 40} for image in COCO["images"]]
+    with pytest.raises(ValueError, match=r"50 x 40 pixels, but \S+ has 100 x 80"):
+        read(folder, "l.json", json.dumps(COCO | {"images": images}))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize(("name", "text"), [("l.csv", WIDE), ("l.tps", TPS)])
+def test_a_file_that_is_not_utf8_is_told_so(folder, name, text, encoding):
+    (folder / "a.png").rename(folder / "ä.png")
+    (folder / name).write_text(text.replace("a.png", "ä.png"), encoding)
+    with pytest.raises(ValueError, match="not UTF-8"):
+        read_labels(folder / name, find=False).raise_problems()
+
+
+def test_curves_stay_curves(run, folder):
+    (folder / "l.tps").write_text(TPS.replace("IMAGE", CURVES))
+    assert ftalign.read_dataset("l.tps", curves=True).select_points([0, 4, 3]).layout.curves == ((2, 1),)
+    run("convert", "l.tps", "-o", "again.tps", "--curves")
+    assert Path("again.tps").read_text() == TPS.replace("IMAGE", CURVES)
+    model = ftalign.load(device="cpu")
+    model.model.layout = replace(model.layout, curves=[range(60, 68)])
+    model.save("curved")
+    run("align", "photos/a.png", "--model", "curved", "-o", "out.tps")
+    assert re.findall(r"[A-Z]+=\d+", Path("out.tps").read_text()) == ["LM=60", "CURVES=1", "POINTS=8"]

@@ -5,8 +5,8 @@ import pytest
 from helpers import assert_same, gap
 
 import ftalign
-from benchmarks import accuracy
-from ftalign.aligner import WEIGHTS
+from ftalign.models.shipped import WEIGHTS
+from train import accuracy
 from train.data import faces_300w
 
 MEGABYTES = {"parts": 5, "hierarchy": 3}

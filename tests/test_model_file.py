@@ -1,18 +1,24 @@
+import json
+from pathlib import Path
+
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import assert_same
+from helpers import TOLERANCES, assert_same, polygons, scattered_polygons
 
 import ftalign
-from ftalign.aligner import WEIGHTS
 from ftalign.io import model_file
+from ftalign.models.shipped import WEIGHTS
 
 SHIPPED = WEIGHTS / "hybrid.safetensors"
+SAVED = Path(__file__).parent / "saved_models"
 
 
 def test_a_saved_model_is_whole(aligner, portrait, clean, tmp_path):
     aligner.save(tmp_path / "new" / "copy.safetensors")
-    assert (tmp_path / "new" / "copy.safetensors").read_bytes() == SHIPPED.read_bytes()
+    ftalign.load(tmp_path / "new" / "copy.safetensors").save(tmp_path / "again")
+    assert (tmp_path / "new" / "copy.safetensors").read_bytes() == (tmp_path / "again").read_bytes()
     assert_same(ftalign.load(tmp_path / "new" / "copy.safetensors", aligner.device)(portrait), clean)
 
 
@@ -50,3 +56,17 @@ def test_a_failed_save_leaves_nothing_behind(aligner, tmp_path):
     with pytest.raises(IsADirectoryError):
         aligner.save(tmp_path / "folder")
     assert [path.name for path in tmp_path.iterdir()] == ["folder"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("method", ["hybrid", "parts", "hierarchy"])
+def test_saved_models_give_the_results_of_the_release_that_trained_them(device, tmp_path, method, version):
+    """Between them they have a second look, a boosted detector, the whole picture and no detector."""
+    aligner, unseen = ftalign.load(SAVED / f"{method}.format-{version}.safetensors", device), polygons(4, seed=1)
+    images = scattered_polygons(2, seed=1, roll=8).images[::2] if method == "hybrid" else unseen.images
+    faces = aligner(images, unseen.start_boxes()[:, None] if method == "hierarchy" else None).numpy()
+    for name, expected in json.loads((SAVED / "results.json").read_text())[method].items():
+        np.testing.assert_allclose(getattr(faces, name), expected, atol=TOLERANCES[name], err_msg=name)
+    assert (aligner.layout.parts, aligner.layout.normaliser) == ({"top": (0, 1, 2), "bottom": (3, 4, 5)}, (0, 3))
+    aligner.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (SAVED / f"{method}.format-2.safetensors").read_bytes()

@@ -12,7 +12,7 @@ from sklearn.covariance import shrunk_covariance
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ftalign
-from ftalign.io.labels import asf
+from ftalign.data.labels import asf
 from ftalign.kernels.descriptors import grid_offsets
 from ftalign.kernels.distance_transform import fit_tree, spring_costs
 from ftalign.kernels.mahalanobis import mahalanobis_maps
@@ -79,7 +79,7 @@ def test_the_tree_matches_brute_force(device, parents, seed):
     parts = len(parents)
     costs, means, roots = torch.rand(2, parts, 3, 4) * 9, torch.randn(parts, 2), torch.randn(parts, 2, 2)
     precisions, offsets = roots @ roots.mT, grid_offsets(7, 1).expand(parts, -1, -1)
-    penalties = torch.stack(list(map(spring_costs, offsets, means, precisions)))
+    penalties = torch.stack(list(map(spring_costs, offsets, means, precisions, strict=True)))
     found = fit_tree(costs.to(device), parents, offsets.long().to(device), penalties.to(device)).cpu()
 
     layouts = torch.tensor(list(product(product(range(4), range(3)), repeat=parts)))

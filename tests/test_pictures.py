@@ -6,12 +6,14 @@ import cv2
 import numpy as np
 import pillow_heif
 import pytest
+import tifffile
 import torch
 from helpers import assert_same, gap
-from PIL import Image
+from PIL import Image, ImageSequence
 
-from ftalign import PictureError, batching
+from ftalign import PictureError
 from ftalign.io.images import read_grey
+from ftalign.pipeline import pictures
 
 # How a camera stores the upright picture for each EXIF orientation.
 STORED = {
@@ -172,8 +174,8 @@ def test_a_jpeg_with_large_faces_is_decoded_reduced(aligner, portrait, tmp_path,
     exif[0x0112] = orientation
     stored = Image.fromarray(portrait).resize(size).rotate({1: 0, 3: 180, 6: 90}[orientation], expand=True)
     stored.save(path := tmp_path / "large.jpg", quality=92, exif=exif)
-    whole, decoded, read = read_grey(path), [], batching.read_reduced
-    monkeypatch.setattr(batching, "read_reduced", lambda *given: decoded.append(read(*given)) or decoded[-1])
+    whole, decoded, read = read_grey(path), [], pictures.decode_reduced
+    monkeypatch.setattr(pictures, "decode_reduced", lambda *given: decoded.append(read(*given)) or decoded[-1])
     expected = aligner(whole, min_size=500)
     (streamed,) = aligner.stream([path], min_size=500)
     assert_same(streamed.faces, aligner(path, min_size=500))
@@ -181,4 +183,75 @@ def test_a_jpeg_with_large_faces_is_decoded_reduced(aligner, portrait, tmp_path,
     assert gap(streamed.faces.points, expected.points) < 4
     assert streamed.faces.image_sizes == (size,)
     assert_same(aligner(path, expected), expected, 0.2)
-    assert [getattr(picture, "level", 0) for picture in decoded] == [level, level, 0]
+    assert [reached for _, reached in decoded] == [level, level, 0]
+
+
+def with_marks(values, mark, rows=1):
+    values[:rows, :rows] = mark
+    return values
+
+
+DEEP = {
+    "hot pixel": (lambda v: with_marks(v.astype(np.uint16), 65535), {}),
+    "saturated marker": (lambda v: with_marks(v.astype(np.uint16) * 8, 65535, 80), {}),
+    "offset": (lambda v: v.astype(np.uint16) * 4 + 32768, {}),
+    "signed": (lambda v: v.astype(np.int16) * 12 - 1000, {}),
+    "signed bytes": (lambda v: (v.astype(np.int16) - 128).astype(np.int8), {}),
+    "unsigned words": (lambda v: v.astype(np.uint32) * 16_000_000, {}),
+    "float counts": (lambda v: with_marks(v.astype(np.float32) * 16, np.nan, 5), {}),
+    "doubles": (lambda v: v * 3.0 - 50, {}),
+    "float colour": (lambda v: np.dstack([v] * 3).astype(np.float32) * 16, {"photometric": "rgb"}),
+    "12-bit colour": (lambda v: np.dstack([v] * 3).astype(np.uint16) * 16, {"photometric": "rgb"}),
+    "white is zero": (lambda v: 65535 - v.astype(np.uint16) * 257, {"photometric": "miniswhite"}),
+    "white is zero in bytes": (lambda v: 255 - v, {"photometric": "miniswhite"}),
+}
+
+
+@pytest.mark.parametrize("kind", DEEP)
+def test_deep_tiffs_give_the_clean_pixels(portrait, tmp_path, kind):
+    change, options = DEEP[kind]
+    tifffile.imwrite(path := tmp_path / "a.tif", change(expected := grey(portrait)), **options)
+    np.testing.assert_array_equal(read_grey(path)[80:], expected[80:])
+    if kind not in ("doubles", "float colour"):  # Pillow does not open those.
+        with Image.open(path) as image:
+            assert all(torch.equal(read_grey(image), read_grey(path)) for _ in range(2))
+
+
+def test_a_16_bit_export_keeps_its_tones_and_a_sparse_drawing_its_ink(portrait):
+    dim, drawing = grey(portrait) // 2 + 30, np.full((300, 300), 900, np.uint16)
+    drawing[5:8, 5:8] = 100
+    np.testing.assert_array_equal(read_grey(dim.astype(np.uint16) * 257), dim)
+    np.testing.assert_array_equal(read_grey(drawing), (drawing == 900) * 255)
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_drawing_in_alpha_is_seen(portrait, tmp_path, ink):
+    expected = grey(portrait)
+    Image.fromarray(np.dstack([np.full_like(expected, ink), expected if ink else ~expected])).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_grey(tmp_path / "a.png"), expected)
+    np.testing.assert_array_equal(read_grey(Image.fromarray(np.dstack([expected, 0 * expected]))), expected)
+
+
+def test_a_jpeg_and_its_pil_image_give_the_same_pixels(portrait, tmp_path):
+    Image.fromarray(portrait).save(tmp_path / "a.jpg")
+    with Image.open(tmp_path / "a.jpg") as image:
+        assert torch.equal(read_grey(image), read_grey(tmp_path / "a.jpg"))
+
+
+def test_an_iterator_may_reuse_its_picture(aligner, portrait, tmp_path):
+    frames, buffer = [portrait[::2, ::2, 1] * np.uint8(n) for n in (1, 0, 1, 0)], np.empty((300, 256), np.uint8)
+
+    def refilled(name=None):
+        for frame in frames:
+            buffer[:] = frame
+            if name:
+                Image.fromarray(frame).save(name)
+            yield name or buffer
+
+    first, *others = map(Image.fromarray, frames)
+    first.save(tmp_path / "pages.tif", save_all=True, append_images=others)
+    with Image.open(tmp_path / "pages.tif") as pages:
+        for source in (refilled(), ImageSequence.Iterator(pages)):
+            assert aligner(source).image_index.tolist() == [0, 2]
+    with pytest.raises(PictureError, match="rewritten"):
+        aligner(refilled(tmp_path / "frame.png"))

@@ -60,14 +60,14 @@ def test_pca_matches_sklearn(device, rank, seed):
     samples = torch.randn(50, 6) @ torch.randn(6, 6) + 3
     pca, reference = fit_pca(samples.to(device), rank), decomposition.PCA(rank).fit(samples.double())
     np.testing.assert_allclose(pca.variances.cpu(), reference.explained_variance_, rtol=1e-3, atol=1e-6)
-    rebuilt = pca.instance(pca.project(samples.to(device))).cpu()
+    rebuilt = (pca.project(samples.to(device)) @ pca.components.T + pca.mean).cpu()
     np.testing.assert_allclose(rebuilt, reference.inverse_transform(reference.transform(samples.double())), atol=1e-3)
 
 
 def test_logistic_matches_sklearn(device):
     features = torch.randn(4000, 3)
     labels = torch.rand(4000) < (features @ torch.tensor([2.0, -1, 0]) + 1).sigmoid()
-    reference = linear_model.LogisticRegression(C=1 / 5, tol=1e-8).fit(features.double(), labels)
+    reference = linear_model.LogisticRegression(alpha=5, tol=1e-8).fit(features.double(), labels)
     weights = fit_logistic(features.to(device), labels.to(device), 5).cpu()
     np.testing.assert_allclose(weights, [*reference.coef_[0], *reference.intercept_], atol=5e-3)
 

@@ -1,10 +1,12 @@
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import cv2
 import numpy as np
 import pytest
+import torch
 from helpers import gap
 
 import ftalign
@@ -121,3 +123,44 @@ def test_the_research_clips(run, research_data):
     ]
     (singer,) = stage[82]  # One shot of him lasts from this frame to frame 210.
     assert [singer in frame for frame in (stage[0], *stage[82:211], stage[211])] == [False, *[True] * 129, False]
+    assert stage[82:211] == [[singer]] * 129  # His hands, on the microphone or not, start no track.
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_all_eight_display_matrices(tmp_path, scene, turns, mirrored):
+    upright = scene()[::5, ::5]
+    stored = np.ascontiguousarray(np.rot90(upright[:, ::-1] if mirrored else upright, -turns))
+    with av.open(str(tmp_path / "clip.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 25, height=stored.shape[0], width=stored.shape[1], options={"qp": "0"})
+        stream.set_display_rotation(90 * turns, hflip=mirrored)
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(stored, format="gray")), *stream.encode()])
+    (frame,) = Video(tmp_path / "clip.mp4")
+    assert np.abs(frame.pixels() - upright.astype(float)).mean() < 1
+
+
+def test_pixels_that_are_not_square(tmp_path, scene):
+    with av.open(str(tmp_path / "clip.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 25, height=480, width=480)
+        stream.cctx.sample_aspect_ratio = Fraction(4, 3)
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(scene(), format="gray")), *stream.encode()])
+    (frame,) = Video(tmp_path / "clip.mp4")
+    assert np.abs(frame.pixels() - scene().astype(float)).mean() < 3
+
+
+def test_a_fast_avi_is_written(tmp_path):
+    writer = VideoWriter(tmp_path / "fast.avi", Fraction(120000, 1001))
+    for number in range(121):
+        writer.write(np.zeros((16, 16, 3), np.uint8), number * 1001 / 120000)
+    writer.close()
+    assert [frame.time for frame in Video(tmp_path / "fast.avi")][120] == pytest.approx(1.001, abs=1e-3)
+
+
+@pytest.mark.parametrize(("score", "min_score", "ids"), [(0.7, 0.5, [0]), (0.95, 0.5, [0, 1]), (0.7, 0.1, [0, 1])])
+def test_a_doubtful_fit_needs_a_sure_score_to_start_a_track(aligner, portrait, monkeypatch, score, min_score, ids):
+    tracker = ftalign.Tracker(aligner, min_score=min_score)
+    face = aligner.detect(portrait).boxes[0].tolist()
+    boxes = torch.tensor([face, [20.0, 450, 140, 570]], device=aligner.device)
+    found = SimpleNamespace(boxes=boxes, angles=boxes.new_zeros(2), scores=boxes.new_full((2,), score))
+    monkeypatch.setattr(type(tracker._runner), "detect", lambda *_: found)
+    assert tracker(portrait).track_id.tolist() == ids

@@ -6,9 +6,9 @@ from helpers import QUICK, SMALL, assert_same, gap, polygons, scattered_polygons
 
 import ftalign
 from ftalign.shapes import similarity
-from ftalign.training import hybrid
 from ftalign.training.config import Augmentation
-from ftalign.training.defaults import suited
+from ftalign.training.defaults import with_defaults
+from ftalign.training.hybrid import fit as hybrid
 from ftalign.training.random import Random
 from ftalign.training.samples import make_samples, starting_shape
 
@@ -95,6 +95,7 @@ def test_bad_training_input_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("roll", [8, 180])
+@pytest.mark.slow
 def test_a_detector_is_boosted_for_objects_that_lie_anywhere(device, roll):
     config = SMALL.model_copy(update={"detector": "auto"})
     mine = ftalign.train(scattered_polygons(30, roll=roll), config=config, device=device)
@@ -116,8 +117,8 @@ def test_missing_points_are_left_out_of_the_fit(device, method):
     data, unseen = polygons(40), polygons(20, seed=1)
     patchy = data.points.masked_fill(torch.rand(40, 6, 1) < 0.15, torch.nan)
     errors = [
-        ftalign.evaluate(ftalign.train(own, method, QUICK[method], device), unseen).pixel_errors.mean()
-        for own in (data, ftalign.Dataset(data.images, patchy))
+        ftalign.evaluate(ftalign.train(labels, method, QUICK[method], device), unseen).pixel_errors.mean()
+        for labels in (data, ftalign.Dataset(data.images, patchy))
     ]
     assert errors[1] < min(errors[0] + 0.25, 2)  # Zeros in their place would cost ten pixels.
 
@@ -160,9 +161,9 @@ def test_flipped_labels_are_refused():
 def test_sizes_follow_from_the_data_unless_the_config_states_them():
     small = polygons(20)
     large = ftalign.Dataset(small.images, small.points * 8)
-    few, sharp = (suited(ftalign.HybridConfig(), data, starting_shape(data)) for data in (small, large))
+    few, sharp = (with_defaults(ftalign.HybridConfig(), data, starting_shape(data)) for data in (small, large))
     assert len(few.layers) < len(sharp.layers)
-    assert suited(SMALL, large, starting_shape(large)).layers == SMALL.layers
+    assert with_defaults(SMALL, large, starting_shape(large)).layers == SMALL.layers
 
 
 def test_cross_validation_measures_each_object_once_and_finds_wrong_labels(tmp_path):
@@ -177,3 +178,11 @@ def test_cross_validation_measures_each_object_once_and_finds_wrong_labels(tmp_p
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
+
+
+def test_sizes_past_the_limits_are_refused_at_once(tmp_path):
+    with pytest.raises(ValueError, match="at most 1,000 points"):
+        ftalign.train(ftalign.Dataset(polygons(5).images, torch.rand(5, 5000, 2) * 100))
+    (tmp_path / "huge.toml").write_text("[[layers]]\ncells = 4000\ncell = 3\nextent = 1.5\nstages = [{}]")
+    with pytest.raises(ValueError, match=r"(?s)cells.*64"):
+        ftalign.train(polygons(5), config=tmp_path / "huge.toml")

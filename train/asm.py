@@ -20,7 +20,7 @@ from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
 from ftalign.shapes.distribution import PointDistribution, fit_point_distribution, normalise
 from ftalign.solvers.gaussian import shrink, whitening
-from ftalign.training.samples import mirror, picture_shards, starting_shape
+from ftalign.training.samples import picture_shards, seen_in_mirror, starting_shape
 
 # The width in pixels of a box on each level, and of the picture round it in boxes.
 LEVELS, SURROUND = (32, 64, 128), 2
@@ -104,9 +104,9 @@ def _normals(tangents: Tensor, shapes: Tensor) -> Tensor:
     return torch.stack([-y, x], 2)
 
 
-def _planes(texture: Texture, pyramid: Pyramid, index: Tensor, poses: Tensor, level: int) -> Tensor:
+def _planes(texture: Texture, pyramid: Pyramid, index: Tensor, transforms: Tensor, level: int) -> Tensor:
     size = SURROUND * level
-    return texture.prepare(warp(pyramid, index, similarity.scaled(poses, 1 / level), size, size)[:, None])
+    return texture.prepare(warp(pyramid, index, similarity.scaled(transforms, 1 / level), size, size)[:, None])
 
 
 @dataclass(frozen=True)
@@ -129,13 +129,13 @@ class ActiveShapeModel:
     iterations: int = 5
     inertia: float = 0.0
 
-    def __call__(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
-        """(N, K, 2) points, from (N,) pictures and (N, 2, 3) box frames."""
-        shapes = self.shapes.mean.expand(len(poses), -1, -1)
+    def __call__(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor) -> Tensor:
+        """(N, K, 2) points, from (N,) pictures and (N, 2, 3) box transforms."""
+        shapes = self.shapes.mean.expand(len(transforms), -1, -1)
         for level, means, white in zip(LEVELS, self.means, self.whitening, strict=True):
             correction, shapes = normalise(shapes, self.shapes.mean)
-            poses = similarity.compose(poses, correction)
-            planes = _planes(self.texture, pyramid, image_index, poses, level)
+            transforms = similarity.compose(transforms, correction)
+            planes = _planes(self.texture, pyramid, image_index, transforms, level)
             bounds = self.limit * self.shapes.deviations
             bounds[self.modes * level // LEVELS[-1] :] = 0
             for _ in range(self.iterations):
@@ -146,11 +146,11 @@ class ActiveShapeModel:
                 best = (costs + self.inertia * moves.square().sum(3)).argmin(2)
                 pose, weights = self.shapes.project(places.take_along_dim(best[..., None, None], 2)[:, :, 0] / level)
                 shapes = self.shapes.instance(pose, weights.clamp(-bounds, bounds))
-        return similarity.apply(poses, shapes)
+        return similarity.apply(transforms, shapes)
 
-    def costs(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, shapes: Tensor, reach: int) -> Tensor:
+    def costs(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor, shapes: Tensor, reach: int) -> Tensor:
         """(N, K, S, S) distances on the finest level, in squares round (N, K, 2) points of the frames."""
-        planes, side = _planes(self.texture, pyramid, image_index, poses, LEVELS[-1]), 2 * reach + 1
+        planes, side = _planes(self.texture, pyramid, image_index, transforms, LEVELS[-1]), 2 * reach + 1
         places = shapes[:, :, None] * LEVELS[-1] + grid_offsets(side, 1, shapes.device)
         seen = self.texture.describe(planes, places, _normals(self.tangents, shapes))
         return _distances(seen, self.means[-1], self.whitening[-1]).unflatten(2, (side, side))
@@ -163,15 +163,15 @@ def _distances(seen: Tensor, means: Tensor, white: Tensor) -> Tensor:
 
 def fit_asm(data: Dataset, texture: Texture, device: torch.device) -> ActiveShapeModel:
     mean, tangents = starting_shape(data).to(device), _tangents(data.layout).to(device)
-    poses, shapes = normalise(data.points.to(device), mean)
-    views = [(poses, shapes)]
+    transforms, shapes = normalise(data.points.to(device), mean)
+    views = [(transforms, shapes)]
     if data.layout.mirror_pairs:
-        views.append((torch.cat([-poses[..., :1], poses[..., 1:]], 2), mirror(shapes, data.layout.mirror_order())))
+        views.append(seen_in_mirror(data.layout, transforms, shapes, data.known.to(shapes.device))[:2])
     seen: dict[int, list[Tensor]] = {level: [] for level in LEVELS}
     for pyramid, rows in picture_shards(data, device):
         for index in torch.arange(len(pyramid), device=device).split(16):
-            for (frames, labels), level in product(views, LEVELS):
-                planes, points = _planes(texture, pyramid, index, frames[rows][index], level), labels[rows][index]
+            for (chosen, labels), level in product(views, LEVELS):
+                planes, points = _planes(texture, pyramid, index, chosen[rows][index], level), labels[rows][index]
                 seen[level].append(
                     texture.describe(planes, points[:, :, None] * level, _normals(tangents, points))[:, :, 0]
                 )

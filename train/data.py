@@ -9,7 +9,7 @@ from ftalign.io.folders import is_picture_name, visible_files
 CONFIGS = Path(__file__).parents[1] / "configs"
 
 
-def faces_300w(data: Path, part: str) -> "ftalign.Dataset":
+def faces_300w(data: Path, part: str) -> ftalign.Dataset:
     """`part` is train, common or indoor. The faces come with the listed boxes."""
     return ftalign.read_dataset(data / "300w" / part, data / "300w" / f"{part}_boxes.csv")
 

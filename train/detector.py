@@ -1,4 +1,4 @@
-"""Rebuild the face detector that the shipped models carry."""
+"""Rebuild the boosted face detector, which the papers' models carry."""
 
 from itertools import compress
 from pathlib import Path
@@ -7,15 +7,16 @@ from zlib import crc32
 import torch
 
 import ftalign
+from ftalign.backend.devices import computing, pick_device
+from ftalign.display.progress import progress_bar
 from ftalign.io.images import read_grey
-from ftalign.io.model_file import write_model
-from ftalign.runtime import computing, pick_device, progress_bar
+from ftalign.models.storage import write_model
 from ftalign.shapes import similarity
 from ftalign.training.config import DetectorConfig
-from ftalign.training.detector import fit_detector
+from ftalign.training.detector.fit import fit_detector
+from ftalign.training.detector.scenes import Scene
 from ftalign.training.progress import Progress
 from ftalign.training.samples import starting_shape
-from ftalign.training.scenes import Scene
 from train.data import CONFIGS, pictures_without_faces, recipe_arguments
 from train.fddb import read_fddb
 
@@ -43,8 +44,8 @@ def main() -> None:
         kept_back = progress.random("validation").chance(config.validation, len(photos)).tolist()
         scenes = [photo for photo, kept in zip(photos, kept_back, strict=True) if not kept]
         # A 300-W photo may hold other faces than the labelled one.
-        poses = similarity.fit(mean, labelled.points)
-        scenes += [Scene(labelled.read_picture(row), poses[row, None], False) for row in range(len(labelled))]
+        transforms = similarity.fit(mean, labelled.points)
+        scenes += [Scene(labelled.read_picture(row), transforms[row, None], False) for row in range(len(labelled))]
         validation = list(compress(photos, kept_back))
         write_model(fit_detector(labelled, mean.to(device), scenes, validation, config, progress), arguments.output)
 

@@ -12,19 +12,19 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import ftalign
-from benchmarks import accuracy
+from ftalign.backend.devices import computing, pick_device
 from ftalign.io.images import read_grey
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
-from ftalign.models.hierarchy import Hierarchy
-from ftalign.runtime import computing, pick_device
+from ftalign.models.hierarchy.network import Hierarchy
 from ftalign.shapes import similarity
 from ftalign.training.hierarchy_config import HierarchyConfig
 from ftalign.training.train import split
+from train import accuracy
 from train.asm import LEVELS, ActiveShapeModel, GaborJets, Profiles, Texture, fit_asm
 from train.data import CONFIGS, faces_300w, recipe_arguments
 from train.imm import read_imm
 
-# From (N,) pictures and (N, 2, 3) frames to (N, K, 2) points.
+# From (N,) pictures and (N, 2, 3) transforms to (N, K, 2) points.
 Method = Callable[[Pyramid, Tensor, Tensor], Tensor]
 
 TEXTURES: dict[str, list[Texture]] = {
@@ -39,7 +39,8 @@ ASM_CHOICES: dict[str, tuple[Any, ...]] = {
     "iterations": (2, 10),
 }
 DISPLACEMENTS, PAPER_FACE = (-40, -20, -10, 0, 10, 20, 40), 180
-LOWER_LIP = 57
+# The middle of the lower lip's edge in the portrait. It is model-labelled, read off the picture and not from any fit.
+LOWER_LIP, LABELLED = 57, (267.0, 290.0)
 IMM_POSES = ("Neutral", "Smiling", "Turned right", "Turned left", "Side light", "Free")
 # The points that both layouts have: chin, eye corners, mouth corners, and the middles of the lips.
 SHARED_68, SHARED_IMM = [8, 36, 39, 42, 45, 48, 54, 51, 57], [6, 21, 25, 17, 13, 39, 43, 41, 45]
@@ -48,10 +49,13 @@ SHARED_68, SHARED_IMM = [8, 36, 39, 42, 45, 48, 54, 51, 57], [6, 21, 25, 17, 13,
 def placer(method: Method, device: torch.device, centre_with: Hierarchy | None = None) -> accuracy.Place:
     def place(pictures: list[np.ndarray], boxes: Tensor) -> Tensor:
         pyramid = build_pyramid(list(map(read_grey, pictures)), device)
-        index, poses = torch.arange(len(boxes), device=device), similarity.from_boxes(boxes, 0 * boxes[:, 0]).to(device)
+        index, transforms = (
+            torch.arange(len(boxes), device=device),
+            similarity.from_boxes(boxes, 0 * boxes[:, 0]).to(device),
+        )
         if centre_with is not None and centre_with.centring is not None:
-            poses, _ = centre_with.centring(pyramid, index, poses)
-        return method(pyramid, index, poses).cpu()
+            transforms, _ = centre_with.centring(pyramid, index, transforms)
+        return method(pyramid, index, transforms).cpu()
 
     return place
 
@@ -84,24 +88,27 @@ def figure_1(
     device, picture = aligner.device, read_grey(get_sample_data("grace_hopper.jpg", asfileobj=False))
     pyramid, index = build_pyramid([picture], device), torch.zeros(1, dtype=torch.long, device=device)
     points = aligner(picture).points
-    poses = similarity.fit(network.mean, points)
-    shapes = similarity.apply(similarity.invert(poses), points)
+    points[0, LOWER_LIP] = points.new_tensor(LABELLED)
+    transforms = similarity.fit(network.mean, points)
+    shapes = similarity.apply(similarity.invert(transforms), points)
     classifiers = replace(network.layers[-1].classifiers, search=11)
     classifiers = replace(classifiers, view=replace(classifiers.view, cells=classifiers.view.cells + 12))
     reach = 5.5 * classifiers.view.stride
     maps = {
-        name: -model.costs(pyramid, index, poses, shapes, round(reach * LEVELS[-1]))
+        name: -model.costs(pyramid, index, transforms, shapes, round(reach * LEVELS[-1]))
         for name, model in baselines.items()
     }
-    maps["Boosted classifier"] = classifiers(pyramid, index, poses, shapes)[0]
+    maps["Boosted classifier"], centres = classifiers(pyramid, index, transforms, shapes)
+    # Its map is centred on the nearest cell.
+    marks = {"Boosted classifier": ((shapes - centres)[0, LOWER_LIP] / reach).tolist()}
 
     figure = Figure(figsize=(11, 3), layout="constrained")
     *panels, last = figure.subplots(1, 4)
     for axes, (name, confidence) in zip(panels, maps.items(), strict=True):
         axes.imshow(confidence[0, LOWER_LIP].cpu(), extent=(-1, 1, 1, -1))
-        axes.plot(0, 0, "r+")
+        axes.plot(*marks.get(name, (0, 0)), "r+")
         axes.set(title=name, xticks=[], yticks=[])
-    (x, y), half = points[0, LOWER_LIP].tolist(), reach * float(similarity.scale_of(poses))
+    (x, y), half = points[0, LOWER_LIP].tolist(), reach * float(similarity.scale_of(transforms))
     last.imshow(picture, cmap="gray")
     last.plot(x + half * np.array([-1, 1, 1, -1, -1]), y + half * np.array([-1, -1, 1, 1, -1]), "y", x, y, "r+")
     last.set(
@@ -151,7 +158,9 @@ def imm_poses(methods: dict[str, Method], aligner: ftalign.Aligner, network: Hie
 
 
 def main() -> None:
-    arguments = recipe_arguments(__doc__).parse_args()
+    parser = recipe_arguments(__doc__)
+    parser.add_argument("--only-figure-1", action="store_true")
+    arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
     device = pick_device(arguments.device)
     aligner = ftalign.load("hierarchy", device)
@@ -162,6 +171,8 @@ def main() -> None:
     with computing(device):
         baselines = {name: tuned_baseline(name, training, validation, device) for name in TEXTURES}
         figure_1(aligner, network, baselines, arguments.output)
+        if arguments.only_figure_1:
+            return
         methods: dict[str, Method] = {**baselines, "Hierarchy": without_centring(network)}
         figure_5(methods, network, arguments.data, arguments.output)
         imm_poses(methods, aligner, network, arguments.data)

@@ -1,6 +1,7 @@
 """Cross-validation of the part-based model on IMM, one subject left out in each fold."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -11,12 +12,12 @@ from torch import Tensor
 
 import ftalign
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
-from ftalign.models.detector import Detector
+from ftalign.models.detector.boosted import CascadeDetector
 from ftalign.models.parts import Parts, part_centres
 from ftalign.shapes import similarity
-from ftalign.training.framing import frame_with
-from ftalign.training.part_choice import choose_parts
-from ftalign.training.parts import Examples, Sums, draw_examples, solve_parts
+from ftalign.training.detector.choice import frame_with
+from ftalign.training.parts.fit import Examples, Sums, draw_examples, solve_parts
+from ftalign.training.parts.tree import choose_parts
 from ftalign.training.parts_config import PartsConfig
 from ftalign.training.random import Random
 
@@ -24,7 +25,7 @@ SUBJECTS = range(1, 41)
 TUNING_SUBJECTS = range(31, 41)
 
 
-def read_imm(data: Path) -> "ftalign.Dataset":
+def read_imm(data: Path) -> ftalign.Dataset:
     """Grouped by subject: the first two digits of a name."""
     read = ftalign.read_dataset(data / "imm", group=r"^\d\d")
     read.groups = [int(str(subject)) for subject in read.groups]
@@ -52,24 +53,26 @@ class Fold(NamedTuple):
         return self.errors(model(self.pyramid, self.images, self.detected).points())
 
     def regression_errors(self, model: Parts) -> Tensor:
-        """With the true scale and part positions in place of the detector's and the search's."""
-        poses = similarity.upright(similarity.fit(model.mean, self.truth))
-        centres = part_centres(similarity.apply(similarity.invert(poses), self.truth), model.members)
-        return self.errors(model.regress(self.pyramid, self.images, poses, centres).points())
+        """With the true part positions in place of the search's, at the scale that the model was trained for."""
+        transforms = similarity.upright(similarity.fit(model.mean, self.truth) if model.rolls else self.detected)
+        centres = part_centres(similarity.apply(similarity.invert(transforms), self.truth), model.members)
+        return self.errors(model.regress(self.pyramid, self.images, transforms, centres).points())
 
 
 class Study:
     """The pictures and their detections, which all experiments share."""
 
-    def __init__(self, data: "ftalign.Dataset", device: torch.device) -> None:
-        aligner = ftalign.load(device=device)
-        self.data, self.device = data, device
+    def __init__(self, data: ftalign.Dataset, device: torch.device) -> None:
+        aligner = ftalign.load("hybrid", device, detector="cascade")  # Its boxes are the detector's own squares.
+        self.device = device
         self.subjects = torch.tensor(data.groups, device=device)
-        assert isinstance(aligner.model.detector, Detector)
+        assert isinstance(aligner.model.detector, CascadeDetector)
         self.mean = frame_with(aligner.model.detector, data).mean
         # Each picture's best detection counts, however low its score: no picture is left out.
         best = [found[0] for found in aligner.detect(data.images, min_score=0).per_image()]
         self.detected = torch.cat([similarity.from_boxes(face.boxes, face.angles) for face in best])
+        self.data = copy(data)
+        self.data.boxes = similarity.to_boxes(self.detected).cpu()
 
 
 class Experiment:

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import ftalign
+from ftalign.backend.devices import computing, pick_device
 from ftalign.models.parts import place_points
-from ftalign.runtime import computing, pick_device
 from ftalign.shapes import similarity
 from ftalign.solvers.ridge import NormalEquations
 from ftalign.training.parts_config import PartsConfig
@@ -69,13 +69,13 @@ def _linear_maps(equations: NormalEquations, penalty: float) -> Iterator[tuple[t
 
 def _regression_methods(experiment: Experiment, fold: Fold) -> Iterator[tuple[tuple[str, int], Tensor]]:
     """Each method's (n,) errors on the patches that the fold's search finds."""
-    model, poses = experiment.model(fold), similarity.upright(fold.detected)
-    centres = model.search.centres(model.search.maps(fold.pyramid, fold.images, poses))
+    model, transforms = experiment.model(fold), similarity.upright(fold.detected)
+    centres = model.search.centres(model.search.maps(fold.pyramid, fold.images, transforms))
     regression = model.passes[0]
-    features = regression.patch(fold.pyramid, fold.images, poses, centres)
+    features = regression.patch(fold.pyramid, fold.images, transforms, centres)
 
     def errors(offsets: Tensor) -> Tensor:
-        return fold.errors(similarity.apply(poses, place_points(offsets, centres, model.slots)))
+        return fold.errors(similarity.apply(transforms, place_points(offsets, centres, model.slots)))
 
     others = experiment.examples_of(experiment.study.subjects != fold.subject)
     nearest = torch.cdist(features.transpose(0, 1), others.features[0][..., :-1].transpose(0, 1)).argmin(2).T
@@ -84,7 +84,7 @@ def _regression_methods(experiment: Experiment, fold: Fold) -> Iterator[tuple[tu
     parts = fold.sums.passes[0]
     for solutions in zip(*(_linear_maps(part, experiment.config.passes[0].penalty) for part in parts), strict=True):
         weights = torch.stack([solution for _, solution in solutions])
-        bias = torch.stack(list(map(NormalEquations.bias_for, parts, weights)))
+        bias = torch.stack(list(map(NormalEquations.bias_for, parts, weights, strict=True)))
         yield solutions[0][0], errors(replace(regression, weights=weights[:, :-1], bias=bias).regress(features))
 
 

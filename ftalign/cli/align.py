@@ -3,23 +3,25 @@
 import errno
 import hashlib
 import os
-import sys
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import ftalign
+from ftalign.backend.memory import NO_ROOM, is_out_of_memory
 from ftalign.cli import options
-from ftalign.cli.outputs import check_outputs, check_writable, complain, is_stream, save_labels, writing
+from ftalign.cli.job_output import JobOutput, Journal, job_file, sole_writer
+from ftalign.cli.outputs import check_ending, check_outputs, check_writable, finish, is_stream, print_message, writing
 from ftalign.cli.shards import Shard, under_torchrun
 from ftalign.cli.sources import Sources, drawing_paths, gather_sources
 
 if TYPE_CHECKING:
-    from ftalign.io.labels.formats import Format
+    from ftalign.cli.result_output import LabelOutput, RecordOutput
+    from ftalign.data.labels.formats import Format
+    from ftalign.pipeline.streaming import Result
 
 
 def align(
@@ -34,8 +36,10 @@ def align(
     draw: Annotated[Path | None, typer.Option(help="A folder for copies with the results drawn on.")] = None,
     min_size: options.MinSize = None,
     min_score: options.MinScore = 0.5,
+    min_quality: options.MinQuality = None,
     rotations: options.Rotations = None,
     model: options.Model = "hybrid",
+    detector: options.FaceDetector = None,
     device: options.Device = None,
     compile: options.Compile = False,
     batch_size: options.BatchSize = None,
@@ -44,69 +48,87 @@ def align(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Find faces and landmarks. Exits 1 if any picture failed, after doing all the others."""
-    from ftalign.io import job_output
-    from ftalign.io.records import CsvWriter, JsonLinesWriter, LabelsWriter
-    from ftalign.runtime import progress_bar
+    from ftalign.cli.label_output import earlier_files
+    from ftalign.cli.records import CsvWriter, JsonLinesWriter
+    from ftalign.cli.result_output import LabelOutput, RecordOutput
+    from ftalign.display.progress import progress_bar
 
-    sources, share = gather_sources(inputs or [], listing, boxes), Shard.read(shard)
     whole_format, as_csv = _output_format(output, kind, resume)
-    drawings = drawing_paths(sources.pictures, draw) if draw else {}
+    search, share = options.search_options(min_size, min_score, rotations), Shard.read(shard)
+    sources = gather_sources(inputs or [], listing, boxes, draw)
     pictures, output = sources.pictures[share.number :: share.total], output and share.output(output)
-    reads: list[str | Path] = [*sources.pictures, *sources.files, model]
-    outputs = [*filter(None, [output]), *{drawings[name] for name in pictures if name in drawings}]
-    if whole_format and output:
-        # It is written at the end, and must not fail then.
-        outputs += output.rglob(f"*{whole_format.suffix}") if whole_format.single else ()
-        check_writable([] if whole_format.single or is_stream(output) else [output])
-    check_outputs(outputs, reads, overwrite or resume)
-    aligner, search = ftalign.load(model, device, compile), options.search_options(min_size, min_score, rotations)
-    if boxes is None and aligner.model.detector is None:
+    everywhere = drawing_paths(sources.pictures, draw) if draw else {}
+    drawings, reads = {name: everywhere[name] for name in pictures if name in everywhere}, [*sources.files(), model]
+    file, drawn = None if is_stream(output) else output, list(set(drawings.values()))
+    files = [file, *(earlier_files(file, whole_format, pictures) if whole_format else ())] if file else []
+    check_outputs([*files, *drawn], reads, overwrite or bool(resume and file))
+    check_writable([] if whole_format and whole_format.single else files)
+    aligner = ftalign.load(model, device, compile, detector=detector)
+    if aligner.model.detector is None and boxes is None and not all(map(sources.are_results, pictures)):
         raise ValueError(f"{model} has no detector, so it needs --boxes")
-    aligner([], [], **search)  # Bad options must not cost an existing output.
 
-    failed = empty = 0
-    with writing(output), ExitStack() as stack:
-        if output is not None and not is_stream(output):
-            stack.enter_context(job_output.sole_writer(output))
-        writer: CsvWriter | JsonLinesWriter | LabelsWriter = LabelsWriter(sources.listed, aligner.layout)
-        if whole_format is None:
-            settings = _identity(sources, model, boxes) | search | {"csv": as_csv, "y_up": y_up, "shard": list(share)}
-            file, done = _open(stack, output, settings, resume)
-            pictures, writer = list(_not_done(pictures, done)), JsonLinesWriter(file, sources.listed)
-            if as_csv:
-                writer = CsvWriter(
-                    file, sources.listed, aligner.layout, bool(y_up), is_stream(output) or not file.tell()
-                )
-        results = aligner.stream(sources.with_boxes(pictures), batch_size, **search)
-        progress = stack.enter_context(
-            progress_bar(share.number > 0 and under_torchrun(), total=len(pictures), unit="picture")
-        )
-        for (_, faces, error), name in zip(results, pictures, strict=True):
-            # Drawn first, so that a picture with a record needs nothing more.
-            problem = error or (_draw(name, faces, drawings[name]) if name in drawings else None)
-            writer.write(name, faces, error)
-            if problem:
-                complain(problem)
-            failed, empty = failed + bool(problem), empty + (not error and not len(faces))
-            progress.update()
-        if isinstance(writer, LabelsWriter) and whole_format and output:
-            save_labels(
-                writer.labels, output, whole_format, y_up, reads, overwrite, ("scores", "quality", "confidence")
+    with writing(output), sole_writer(file) if file else nullcontext(), ExitStack() as stack:
+        target: LabelOutput | RecordOutput
+        if whole_format and output:
+            target = LabelOutput(output, whole_format, aligner.layout, sources, pictures, y_up, min_quality, overwrite)
+        else:
+            writer = (
+                CsvWriter(sources.listed, aligner.layout, bool(y_up)) if as_csv else JsonLinesWriter(sources.listed)
             )
+            job = None
+            if file:
+                chosen = {"detector": detector, "csv": as_csv, "y_up": y_up, "min_quality": min_quality}
+                settings = _identity(sources, model, boxes) | search | chosen | {"shard": list(share)}
+                journal = Journal.read(file)
+                job = JobOutput(file, settings, writer.header, journal if resume else None)
+                check_outputs([job_file(file)], reads, overwrite=True)
+                check_outputs(journal.strangers(file, drawn), reads, overwrite)
+                pictures = job.still_to_do(pictures, sources.pictures, drawings)
+            target = RecordOutput(writer, output, job, stack)
+        results = aligner.stream([sources.to_stream(name, aligner) for name in pictures], batch_size, **search)
+        bar = progress_bar(share.number > 0 and under_torchrun(), iterable=results, total=len(pictures), unit="picture")
+        failed, empty = _write(
+            pictures, stack.enter_context(bar), target, drawings, None if whole_format else min_quality
+        )
+        poor = target.finish() if target.has_results or not pictures else 0
     if empty and (whole_format or as_csv):
-        complain(f"nothing was found in {empty} of {len(pictures)} pictures, so they are not in the output")
-    if failed:
-        complain(f"{failed} of {len(pictures)} pictures failed")
+        print_message(f"nothing was found in {empty} of {len(pictures)} pictures, so they are not in the output")
+    finish(failed, len(pictures), target.has_results)
+    if poor:
         raise typer.Exit(1)
 
 
-def _output_format(output: Path | None, name: str | None, resume: bool) -> "tuple[Format | None, bool]":
+def _write(
+    names: list[str],
+    results: Iterable[Result],
+    target: LabelOutput | RecordOutput,
+    drawings: dict[str, Path],
+    min_quality: float | None,
+) -> tuple[int, int]:
+    """Count the pictures that failed, and those in which nothing was found."""
+    failed = empty = 0
+    for (source, faces, error), name in zip(results, names, strict=True):
+        if min_quality and not isinstance(source, tuple):  # Given boxes are never filtered.
+            faces = faces[faces.quality >= min_quality]
+        if error is None:
+            target.begin(name, drawings.get(name))
+        # Drawn first, so that a picture with a record needs nothing more.
+        if problem := error or (_draw(name, faces, drawings[name]) if name in drawings else None):
+            print_message(problem)
+        target.add(name, faces, error)
+        failed, empty = failed + bool(problem), empty + (not error and not len(faces))
+    return failed, empty
+
+
+def _output_format(output: Path | None, name: str | None, resume: bool) -> tuple[Format | None, bool]:
     """The label format, if it is one that is written whole at the end; and whether the output is CSV."""
-    from ftalign.io.labels.formats import FORMATS, format_of
-    from ftalign.io.labels.writing import target_format
+    from ftalign.data.labels.formats import FORMATS, format_of
+    from ftalign.data.labels.writing import target_format
 
     if output is None and (resume or under_torchrun() or name not in (None, "jsonl", "csv")):
         raise ValueError("--resume, torchrun and label formats need an output, named with -o")
+    if name is None:
+        check_ending(output, "JSON Lines or a label format", *dict.fromkeys(kind.suffix for kind in FORMATS.values()))
     kind = (
         format_of(output or Path(), reading=False)
         if name is None
@@ -119,25 +141,14 @@ def _output_format(output: Path | None, name: str | None, resume: bool) -> "tupl
     return kind, False
 
 
-def _open(stack: ExitStack, output: Path | None, settings: dict[str, Any], resume: bool) -> tuple[Any, Counter[str]]:
-    from ftalign.io import job_output
-
-    if output is None or is_stream(output):
-        return sys.stdout if output is None else stack.enter_context(output.open("w", **job_output.TEXT)), Counter()
-    file, done = (
-        job_output.resume(output, settings) if resume else (job_output.start_afresh(output, settings), Counter())
-    )
-    return stack.enter_context(file), done
-
-
 def _identity(sources: Sources, model: str, boxes: Path | None) -> dict[str, Any]:
     """What a resumed job must share with the one before, beside its options."""
-    from ftalign.aligner import model_path
+    from ftalign.models.shipped import model_path
 
     return {
         "model": _digest(model_path(model)),
         "boxes": boxes and _digest(boxes),
-        "label inputs": bool(sources.listed),
+        "the label files' checksum": " ".join(map(_digest, sources.label_files)),
         # Relative names mean other pictures in another folder.
         "working folder": None if all(map(os.path.isabs, sources.pictures)) else str(Path.cwd()),
     }
@@ -148,16 +159,8 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def _not_done(pictures: list[str], done: Counter[str]) -> Iterator[str]:
-    for name in pictures:
-        if done and done[key := os.path.abspath(name)]:  # noqa: PTH100
-            done[key] -= 1
-        else:
-            yield name
-
-
-def _draw(name: str, faces: "ftalign.Faces", path: Path) -> Exception | None:
-    from ftalign.io.images import write_picture
+def _draw(name: str, faces: ftalign.Faces, path: Path) -> Exception | None:
+    from ftalign.io.picture_files import write_picture
 
     try:
         write_picture(ftalign.draw(name, faces), path)
@@ -165,4 +168,8 @@ def _draw(name: str, faces: "ftalign.Faces", path: Path) -> Exception | None:
         if getattr(error, "errno", None) == errno.ENOSPC:
             raise
         return ValueError(f"{name}: could not be drawn to {path}: {error}")
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return ValueError(f"{name}: its drawing {NO_ROOM}")
     return None

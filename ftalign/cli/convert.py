@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ftalign.cli import options
-from ftalign.cli.outputs import complain, save_labels
+from ftalign.cli.outputs import print_message
 
 
 def convert(
@@ -21,12 +21,14 @@ def convert(
     pictures: options.Pictures = None,
     curves: options.Curves = False,
     points: options.Points = None,
+    min_quality: options.MinQuality = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write labels in another format, and say what it cannot hold."""
-    from ftalign.io.labels.formats import format_of
-    from ftalign.io.labels.reading import check_counts, label_files, read_labels
-    from ftalign.io.labels.writing import target_format
+    from ftalign.cli.label_output import blank_poor_fits, save_labels
+    from ftalign.data.labels.formats import format_of
+    from ftalign.data.labels.reading import check_counts, label_files, read_labels
+    from ftalign.data.labels.writing import target_format
 
     if (output := output or target) is None:
         raise ValueError("name the file to write with -o")
@@ -43,8 +45,14 @@ def convert(
         names = labels.point_names()
         chosen = options.point_list(points, len(names))
         specimens = [replace(specimen, points=specimen.points[chosen]) for specimen in labels.specimens]
-        labels = replace(labels, specimens=specimens, names=[names[point] for point in chosen], contours=())
+        runs = [run for curve in labels.curves if (run := [chosen.index(point) for point in curve if point in chosen])]
+        labels = replace(
+            labels, specimens=specimens, names=[names[point] for point in chosen], contours=(), curves=runs
+        )
         labels.names = None if all(name.isdecimal() for name in labels.point_names()) else labels.names
     for note in labels.notes:
-        complain(note)
+        print_message(note)
+    poor = blank_poor_fits(labels, written, min_quality)
     save_labels(labels, output, written, written_y_up, [*files, *labels.by_picture()], overwrite)
+    if poor:
+        raise typer.Exit(1)

@@ -24,7 +24,7 @@ def demo(
     """Draw landmarks on one picture."""
     from matplotlib.cbook import get_sample_data
 
-    from ftalign.io.images import write_picture
+    from ftalign.io.picture_files import write_picture
 
     if leaves is not None:
         _write_leaves(leaves, overwrite)

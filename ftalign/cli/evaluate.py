@@ -8,7 +8,7 @@ import typer
 import ftalign
 from ftalign.cli import options
 from ftalign.cli.labelled import read_data, training_config
-from ftalign.cli.outputs import check_outputs, check_writable
+from ftalign.cli.outputs import check_ending, check_outputs, check_writable
 
 
 def evaluate(
@@ -38,6 +38,7 @@ def evaluate(
         raise ValueError("--method, --detector, --config and --seed are for training, so they need --folds")
     if folds is not None and model is not None:
         raise ValueError("--folds trains its own models, so it takes --method and not --model")
+    check_ending(report, "a web page", ".html", ".htm")
     labelled, reads = read_data(data, boxes, layout, group, points, y_up, pictures, curves)
     if report is not None:
         check_outputs([report], [*reads, config or "", model or ""], overwrite)

@@ -15,12 +15,12 @@ def info(
     """Describe a model, the terms of its training data, and the devices that it can run on."""
     import torch
 
-    from ftalign.display.descriptions import describe_model
+    from ftalign.models.description import describe_model
 
-    cards = [f"cuda:{n} ({torch.cuda.get_device_name(n)})" for n in range(torch.cuda.device_count())]
+    gpus = [f"cuda:{n} ({torch.cuda.get_device_name(n)})" for n in range(torch.cuda.device_count())]
     lines = {
         "ftalign": f"{ftalign.__version__}, torch {torch.__version__}",
-        "devices": ", ".join([*cards, "cpu"]),
+        "devices": ", ".join([*gpus, "cpu"]),
         "model": path or model,
         **describe_model(ftalign.load(path or model, "cpu").model),
     }

@@ -19,9 +19,9 @@ def read_data(
     y_up: bool | None,
     pictures: Path | None,
     curves: bool,
-) -> "tuple[ftalign.Dataset, list[str | Path]]":
+) -> tuple[ftalign.Dataset, list[str | Path]]:
     """The data set, and every file that it is made of."""
-    from ftalign.io.labels.reading import label_files
+    from ftalign.data.labels.reading import label_files
 
     labelled = ftalign.read_dataset(data, boxes, layout, group=group, y_up=y_up, pictures=pictures, curves=curves)
     files: list[str | Path] = [
@@ -32,11 +32,8 @@ def read_data(
     return labelled if points is None else labelled.select_points(point_list(points, len(labelled.layout))), files
 
 
-def training_config(method: str, config: Path | None, detector: str | None, seed: int | None) -> "TrainingConfig":
-    from ftalign.training.config import DETECTORS
+def training_config(method: str, config: Path | None, detector: str | None, seed: int | None) -> TrainingConfig:
     from ftalign.training.train import read_config
 
-    if detector not in (None, *DETECTORS):
-        raise ValueError(f"--detector must be one of {', '.join(DETECTORS)}, got {detector!r}")
-    given = {"detector": detector, "seed": seed}
-    return read_config(method, config).model_copy(update={k: v for k, v in given.items() if v is not None})
+    settings = read_config(method, config).model_copy(update={} if seed is None else {"seed": seed})
+    return settings if detector is None else settings.with_detector(detector)

@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+from ftalign.pipeline.search import Search
+
 Model = Annotated[str, typer.Option("--model", help="A shipped model's name, or a model file.")]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA, if there is a card.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA, if there is a GPU.")]
 Compile = Annotated[bool, typer.Option("--compile", help="Faster on long jobs, after a slow start.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs, but never an input.")]
 
@@ -19,6 +22,16 @@ MinSize = Annotated[
     float | None, typer.Option(help="The narrowest face to find, in pixels. By default 40, or a model's own.")
 ]
 MinScore = Annotated[float, typer.Option(help="The lowest score to keep, from 0 to 1.")]
+MinQuality = Annotated[
+    float | None,
+    typer.Option(
+        min=0, max=1, help="The lowest quality to keep. By default 0.01 in formats that cannot hold it, else 0."
+    ),
+]
+FaceDetector = Annotated[
+    Literal["network", "cascade"] | None,
+    typer.Option("--detector", help="A shipped face detector, in place of the model's own."),
+]
 Rotations = Annotated[str | None, typer.Option(help="The quarter turns to search, such as 0,90,270.")]
 
 Data = Annotated[Path, typer.Argument(help="A TPS, CSV, dlib XML or COCO file, or a folder of .pts or .asf files.")]
@@ -38,7 +51,9 @@ Group = Annotated[
 Points = Annotated[str | None, typer.Option(help="The points to use, counting from 0, such as 0,3,13-57.")]
 Method = Annotated[str, typer.Option(help="hybrid, parts or hierarchy.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of training settings.")]
-Detector = Annotated[str | None, typer.Option(help="What finds objects: auto, shipped, boosted, whole or none.")]
+Detector = Annotated[
+    str | None, typer.Option(help="What finds objects: auto, shipped, network, cascade, boosted, whole or none.")
+]
 Seed = Annotated[int | None, typer.Option(help="The same seed repeats a training run.")]
 ReportFile = Annotated[
     Path | None, typer.Option("--report", help="An HTML page to write, with plots and suspect labels.")
@@ -50,7 +65,7 @@ def search_options(min_size: float | None, min_score: float, rotations: str | No
         turns = None if rotations is None else [int(turn) for turn in rotations.split(",")]
     except ValueError:
         raise ValueError(f"--rotations must be degrees with commas, such as 0,90, got {rotations!r}") from None
-    return {"min_size": min_size, "min_score": min_score, "rotations": turns}
+    return asdict(Search(min_size, min_score, turns))
 
 
 def point_list(text: str, count: int) -> list[int]:

@@ -2,22 +2,27 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING
 
+import typer
 from tqdm import tqdm
 
-from ftalign.io.atomic import is_device_or_pipe, write_whole
+from ftalign.io.atomic import is_device_or_pipe
+from ftalign.io.folders import PICTURE_SUFFIXES
 
-if TYPE_CHECKING:
-    from ftalign.io.labels.formats import Format
-    from ftalign.io.labels.specimens import Labels
+# A file with one of these endings is expected to be of that format.
+KNOWN_SUFFIXES = PICTURE_SUFFIXES | {
+    *(".jsonl", ".json", ".csv", ".tsv", ".tps", ".xml", ".pts", ".asf", ".nts", ".yaml", ".yml", ".toml"),
+    *(".xlsx", ".xls", ".ods", ".parquet", ".feather", ".h5", ".hdf5", ".npy", ".npz", ".mat", ".pkl", ".sqlite"),
+    *(".safetensors", ".onnx", ".pt", ".pth", ".html", ".htm", ".pdf", ".svg", ".docx", ".md"),
+    *(".mp4", ".mov", ".mkv", ".avi", ".webm", ".zip", ".gz", ".tar", ".bz2", ".xz", ".zst"),
+}
 
 
-def complain(message: object) -> None:
+def print_message(message: object) -> None:
     """Print to standard error, above any progress bar."""
     if isinstance(message, OSError) and message.filename:
         message = f"{message.filename}: {message.strerror}"
@@ -30,6 +35,9 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[str | Path], overwri
     outputs = list(outputs)
     if len(set(map(os.path.abspath, outputs))) < len(outputs):
         raise ValueError("two outputs have the same name")
+    for output in outputs:
+        with suppress(FileNotFoundError):
+            output.stat()  # Raises for a link that leads to itself, or a file in the place of a folder.
     existing = {_identity(output): output for output in outputs if output.is_file()}
     if not existing:
         return
@@ -74,24 +82,15 @@ def writing(output: Path | None) -> Iterator[None]:
         raise ValueError(f"{name or 'standard output'}: {error.strerror or error}; the job has stopped") from error
 
 
-def save_labels(
-    labels: "Labels",
-    output: Path,
-    kind: "Format",
-    y_up: bool | None,
-    inputs: Iterable[str | Path],
-    overwrite: bool,
-    also_lost: Sequence[str] = (),
-) -> None:
-    from ftalign.io.labels.writing import losses, render_labels
+def check_ending(output: Path | None, content: str, *fitting: str) -> None:
+    """Raise if the name promises another format than `content`, for which these endings are right."""
+    if output is not None and output.suffix.lower() in KNOWN_SUFFIXES.difference(fitting) and not output.is_dir():
+        advice = f"; end it in {', '.join(fitting)}" if fitting else ""
+        raise ValueError(f"{output}: {output.suffix} cannot be written here, only {content}{advice}")
 
-    try:
-        files = render_labels(labels, output, kind, y_up)
-    except ValueError as error:
-        raise ValueError(f"this format needs each picture's size; --pictures names their folder. {error}") from error
-    check_outputs(files, inputs, overwrite)
-    with writing(output):
-        for file, content in files.items():
-            write_whole(file, content)
-    if lost := [*losses(labels, kind), *also_lost]:
-        complain(f"{output} cannot hold, and so lacks: {', '.join(lost)}")
+
+def finish(failed: int, total: int, has_results: bool) -> None:
+    """Exit with the status of a job of which some pictures failed."""
+    if failed:
+        print_message(f"{failed} of {total} pictures failed" + ("" if has_results else ", so no file was written"))
+        raise typer.Exit(1 if has_results else 2)

@@ -10,7 +10,7 @@ import typer
 
 import ftalign
 from ftalign.cli import options
-from ftalign.cli.outputs import check_outputs, complain, is_stream, writing
+from ftalign.cli.outputs import check_ending, check_outputs, is_stream, print_message, writing
 
 
 def track(
@@ -23,6 +23,7 @@ def track(
     min_score: options.MinScore = 0.5,
     rotations: options.Rotations = None,
     model: options.Model = "hybrid",
+    detector: options.FaceDetector = None,
     device: options.Device = None,
     compile: options.Compile = False,
     overwrite: options.Overwrite = False,
@@ -30,30 +31,35 @@ def track(
     """Follow faces through a video. Exits 1 if it is damaged, after doing the frames that can be read."""
     import numpy as np
 
-    from ftalign.io.job_output import TEXT, sole_writer
-    from ftalign.io.records import face_records
+    from ftalign.cli.job_output import TEXT, sole_writer
+    from ftalign.cli.records import face_records
+    from ftalign.display.progress import progress_bar
     from ftalign.io.video import Video, VideoError, VideoWriter
-    from ftalign.runtime import progress_bar
 
+    check_ending(output, "JSON Lines", ".jsonl")
     check_outputs(filter(None, (output, draw)), [video, model], overwrite)
     search = options.search_options(min_size, min_score, rotations)
     tracker = ftalign.Tracker(
-        ftalign.load(model, device, compile), detect_every=detect_every, smoothing=smoothing, **search
+        ftalign.load(model, device, compile, detector=detector),
+        detect_every=detect_every,
+        smoothing=smoothing,
+        **search,
     )
-    try:
-        frames = Video(video)
-        with writing(output), ExitStack() as stack:
-            if output is not None and not is_stream(output):
-                stack.enter_context(sole_writer(output))
-            drawing = None if draw is None else stack.enter_context(closing(VideoWriter(draw, frames.rate)))
-            file = sys.stdout if output is None else stack.enter_context(output.open("w", **TEXT))
+    frames, file = Video(video), None
+    with writing(output), ExitStack() as stack:
+        if output is not None and not is_stream(output):
+            stack.enter_context(sole_writer(output))
+        drawing = None if draw is None else stack.enter_context(closing(VideoWriter(draw, frames.rate)))
+        try:
             for number, frame in enumerate(stack.enter_context(progress_bar(iterable=frames, unit="frame"))):
                 faces = tracker(frame.pixels())
+                if drawing is not None:
+                    drawing.write(np.asarray(ftalign.draw(frame.pixels(colour=True), faces)), frame.time)
+                # Opened only now, so that a job which cannot start leaves an old output as it was.
+                file = file or (sys.stdout if output is None else stack.enter_context(output.open("w", **TEXT)))
                 width, height = faces.image_sizes[0]
                 record = {"frame": number, "time": round(frame.time, 4), "width": width, "height": height}
                 print(json.dumps(record | {"faces": face_records(faces)}), file=file, flush=True)
-                if drawing is not None:
-                    drawing.write(np.asarray(ftalign.draw(frame.pixels(colour=True), faces)), frame.time)
-    except VideoError as error:
-        complain(error)
-        raise typer.Exit(1) from None
+        except VideoError as error:
+            print_message(error)
+            raise typer.Exit(1 if file else 2) from None

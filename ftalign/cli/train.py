@@ -8,7 +8,7 @@ import typer
 import ftalign
 from ftalign.cli import options
 from ftalign.cli.labelled import read_data, training_config
-from ftalign.cli.outputs import check_outputs, check_writable, complain
+from ftalign.cli.outputs import check_ending, check_outputs, check_writable, print_message
 from ftalign.cli.shards import under_torchrun
 
 
@@ -31,17 +31,19 @@ def train(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model on labelled pictures. After a kill, the same command continues where it was."""
-    from ftalign.runtime import pick_device
-    from ftalign.solvers import ranks
+    from ftalign.backend import ranks
+    from ftalign.backend.devices import has_gpu_to_itself, pick_device
     from ftalign.training.progress import clear_checkpoint
 
     settings = training_config(method, config, detector, seed)
     labelled, reads = read_data(data, boxes, layout, group, points, y_up, pictures, curves)
     outputs = [output, *filter(None, [report])]
     check_outputs(outputs, [*reads, *filter(None, [config])], overwrite)
+    check_ending(output, "a model", ".safetensors")
+    check_ending(report, "a web page", ".html", ".htm")
     check_writable(outputs)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
-    with ranks.joined(pick_device(device), under_torchrun()):
+    with ranks.joined(pick_device(device), under_torchrun(), has_gpu_to_itself(device)):
         aligner = ftalign.train(labelled, method, settings, device, checkpoint=checkpoint)
         if ranks.rank():
             return
@@ -50,4 +52,4 @@ def train(
     assert aligner.report is not None
     if report is not None:
         aligner.report.write_html(report)
-    complain(f"wrote {' and '.join(map(str, outputs))}")
+    print_message(f"wrote {' and '.join(map(str, outputs))}")

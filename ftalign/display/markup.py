@@ -7,7 +7,7 @@ from io import BytesIO
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from ftalign.io.images import Picture, read_colour
 
@@ -27,6 +27,11 @@ def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     return f"<table>{_row(header, 'th') if header else ''}{''.join(_row(row, 'td') for row in rows)}</table>"
 
 
+def first_rows(header: Sequence[str], rows: Sequence[Iterable[object]], total: int) -> str:
+    """A table of some of `total` rows, which counts the others."""
+    return (table(header, rows) if rows else "") + (f"<p>and {total - len(rows)} more</p>" if total > len(rows) else "")
+
+
 def facts(title: str, lines: Mapping[str, str]) -> str:
     return f"<p><b>{escape(title)}</b></p>{table((), lines.items())}"
 
@@ -36,13 +41,15 @@ def _image(content: BytesIO, kind: str, description: str) -> str:
     return f'<img style="max-width:100%" alt="{escape(description)}" src="{source}">'
 
 
-def plot(figure: "Figure", description: str) -> str:
+def plot(figure: Figure, description: str) -> str:
     figure.savefig(content := BytesIO(), format="png", dpi=96)
     return _image(content, "png", description)
 
 
 def thumbnail(picture: Picture, caption: str, labelled: np.ndarray, fitted: np.ndarray | None = None) -> str:
     """The part of a picture round (K, 2) labelled points, with a line from each to its fitted point."""
+    from PIL import ImageDraw  # It loads the fonts' library, which a call has no use for.
+
     both = labelled if fitted is None else np.concatenate([labelled, fitted])
     low, high = np.nanmin(both, 0), np.nanmax(both, 0)
     half = np.maximum(high - low, 0.6 * (high - low).max()) / 2 + 0.12 * (high - low).max() + 4

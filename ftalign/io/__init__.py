@@ -1,1 +1,1 @@
-"""Pictures, annotations and model files."""
+"""Pictures, video and model files."""

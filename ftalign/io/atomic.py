@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,6 +14,8 @@ def is_device_or_pipe(path: Path) -> bool:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` once the block has ended well."""
+    with suppress(FileNotFoundError):
+        path.stat()  # Unlike `resolve`, this raises for a link that leads to itself.
     path = path.resolve()
     if is_device_or_pipe(path):  # It must stay what it is.
         yield path

@@ -1,9 +1,15 @@
 """Finding picture files."""
 
+import errno
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from itertools import takewhile
+from os import PathLike
+from pathlib import Path, PurePath
+
+from ftalign.io.atomic import is_device_or_pipe
 
 PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".jp2"}
@@ -15,40 +21,80 @@ def is_picture_name(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
 
 
-def visible_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """All files below a folder that are not hidden, in sorted order. Links are followed, but not in circles."""
-    real = folder.resolve()
-    if real in ancestors:
-        return
-    with os.scandir(folder) as entries:
-        children = sorted((entry.name, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
-    for name, is_folder in children:
-        if is_folder:
-            yield from visible_files(folder / name, ancestors | {real})
-        else:
-            yield folder / name
+def refuse_pipe(path: str | PathLike[str]) -> Path:
+    """Raise for a named pipe or a device, which a reader would wait on for ever. A shell's own, in /dev, pass."""
+    if is_device_or_pipe(Path(path)) and not os.fspath(path).startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")):
+        raise OSError(errno.EINVAL, "is a pipe or a device, not a file", os.fspath(path))
+    return Path(path)
 
 
-def find_pictures(argument: str) -> Iterator[Path]:
-    """The pictures that a file name, folder or glob stands for.
+def file_stamp(path: str | PathLike[str]) -> list[int] | None:
+    """What changes when a file is written or replaced, or None if it is not there."""
+    try:
+        status = Path(path).stat()
+    except OSError, ValueError:
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def visible_files(folder: Path) -> Iterator[Path]:
+    """All files below a folder that are not hidden, in sorted order. Links are followed, but not in circles.
+
+    A folder that cannot be listed is given as if it were a file, so that reading it reports the cause.
+    """
+    waiting = [(folder, True, frozenset[Path]())]
+    while waiting:
+        path, is_folder, ancestors = waiting.pop()
+        if not is_folder:
+            yield path
+        elif (real := path.resolve()) not in ancestors:
+            try:
+                with os.scandir(path) as entries:
+                    children = [(entry.name, _is_folder(entry)) for entry in entries if not entry.name.startswith(".")]
+            except OSError:
+                yield path
+                continue
+            within = ancestors | {real}
+            waiting += [(path / name, is_folder, within) for name, is_folder in sorted(children, reverse=True)]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads to itself.
+        return False
+
+
+def find_pictures(argument: str, passed_over: list[Path]) -> Iterator[Path]:
+    """The pictures that a file name, folder or glob stands for. Its other files are added to `passed_over`.
 
     A name that matches nothing is given back, so that reading it reports the cause.
     """
     path = Path(argument)
     if path.is_dir():
-        yield from filter(is_picture_name, visible_files(path))
-    elif path.exists() or not (matches := sorted(glob.glob(argument, recursive=True))):  # noqa: PTH207
+        files = visible_files(path)
+    elif os.path.lexists(path) or not (matches := sorted(glob.glob(argument, recursive=True))):  # noqa: PTH207
         yield path
+        return
+    elif "**" in argument:  # It has matched the folders' files already.
+        files = (match for match in map(Path, matches) if not (match.is_dir() and os.access(match, os.R_OK)))
     else:
-        for match in map(Path, matches):
-            if not match.is_dir():
-                yield from filter(is_picture_name, [match])
-            elif "**" not in argument:  # A recursive glob has matched the folder's files already.
-                yield from find_pictures(str(match))
+        files = (file for match in map(Path, matches) for file in (visible_files(match) if match.is_dir() else [match]))
+    for file in files:
+        if is_picture_name(file) or file.is_dir():
+            yield file
+        else:
+            passed_over.append(file)
 
 
 def mirrored_paths(names: Sequence[str]) -> list[Path]:
     """Each file's path from the deepest folder that holds them all, so that equal names stay apart."""
-    paths = [Path(os.path.abspath(name)) for name in names]  # noqa: PTH100
-    root = os.path.commonpath({path.parent for path in paths}) if paths else ""
-    return [path.relative_to(root) for path in paths]
+    return [Path(*parts) for parts in below_common_folder([Path(os.path.abspath(name)) for name in names])]  # noqa: PTH100
+
+
+def below_common_folder(paths: Sequence[PurePath]) -> list[tuple[str, ...]]:
+    """Where absolute paths lie on several drives, each drive becomes a folder."""
+    folders = zip(*{path.parent.parts for path in paths}, strict=False)
+    if shared := len(list(takewhile(lambda names: len(set(map(os.path.normcase, names))) == 1, folders))):
+        return [path.parts[shared:] for path in paths]
+    return [(re.sub(r"\W+", "_", path.drive).strip("_"), *path.parts[1:]) for path in paths]

@@ -1,55 +1,72 @@
-"""Model files: safetensors, with everything that is not a tensor as JSON in the metadata."""
+"""Model files: safetensors, with everything that is not a tensor as JSON in the metadata.
+
+The JSON is a tree of records. Each names its `kind`, and a schema says which class and keys that stands for.
+"""
 
 import json
 import zlib
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
-from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from ftalign.io.atomic import write_whole
+from ftalign.io.format_1 import migrated
 
-FORMAT_VERSION = 1
-Stored = TypeVar("Stored", bound=nn.Module)
+FORMAT_VERSION = 2
+MALFORMED = (SafetensorError, ValueError, KeyError, TypeError, RecursionError)
+
+
+class Kind(NamedTuple):
+    """A dataclass, and the file's key for each of its fields, in their order."""
+
+    cls: type
+    keys: str
+
+
+type Schema = Mapping[str, Kind]
 
 
 class ModelFileError(ValueError):
     """A file that is not a whole ftalign model. The message names the file and the cause."""
 
 
-def write_model(model: nn.Module, path: str | PathLike[str]) -> None:
+def write_records(value: object, path: str | PathLike[str], schema: Schema) -> None:
     tensors: dict[str, Tensor] = {}
-    structure = json.dumps(_pack(model, "model", tensors))
+    structure = json.dumps(_pack(value, "model", tensors, {kind.cls: (name, kind) for name, kind in schema.items()}))
     # One metadata entry, because safetensors orders several at random and equal models should be equal files.
     header = {"format_version": FORMAT_VERSION, "crc32": _checksum(structure, tensors), "model": structure}
     write_whole(Path(path), safetensors.torch.save(tensors, {"ftalign": json.dumps(header)}), durable=True)
 
 
-def read_model(path: str | PathLike[str], kind: type[Stored]) -> Stored:
-    """The model in a file, on the CPU."""
-    with Path(path).open("rb") as file:
-        # The header is looked at first, so that some other huge file is refused unread.
-        try:
-            size = int.from_bytes(file.read(8), "little")
-            header = json.loads(json.loads(file.read(min(size, 1 << 24)))["__metadata__"]["ftalign"])
-            version, structure, checksum = header["format_version"], header["model"], header["crc32"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise ModelFileError(f"{path}: not an ftalign model file, or its header is damaged") from error
-    if version != FORMAT_VERSION:
+def read_records[Stored](path: str | PathLike[str], expected: type[Stored], schema: Schema) -> Stored:
+    """What a file holds, on the CPU."""
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["ftalign"])
+            version, structure, checksum = int(header["format_version"]), header["model"], header["crc32"]
+            # Copies, since the file is mapped into memory and may be overwritten.
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+    except MALFORMED as error:
+        raise ModelFileError(f"{path}: not an ftalign model file, or it is damaged or cut off") from error
+    if version > FORMAT_VERSION:
         raise ModelFileError(f"{path}: has model format {version}, and this ftalign reads {FORMAT_VERSION}; upgrade it")
     try:
-        tensors = safetensors.torch.load(Path(path).read_bytes())
         if _checksum(structure, tensors) != checksum:
             raise ValueError("its checksum does not match")
-        return _unpack(kind, json.loads(structure), tensors)
-    except (SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise ModelFileError(f"{path}: the model file is damaged or cut off ({error})") from error
+        tree = json.loads(structure)
+        value = _unpack(migrated(tree, tensors.keys()) if version == 1 else tree, tensors, schema)
+    except MALFORMED as error:
+        raise ModelFileError(f"{path}: the model file is damaged ({error})") from error
+    if not isinstance(value, expected):
+        raise ModelFileError(f"{path}: holds a {type(value).__name__}, not a {expected.__name__}")
+    return value
 
 
 def _checksum(structure: str, tensors: dict[str, Tensor]) -> int:
@@ -60,31 +77,31 @@ def _checksum(structure: str, tensors: dict[str, Tensor]) -> int:
     return checksum
 
 
-def _pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
-    """Dataclasses as plain JSON values, in which each tensor is replaced by its name in `tensors`."""
+def _pack(value: Any, place: str, tensors: dict[str, Tensor], kinds: dict[type, tuple[str, Kind]]) -> Any:
+    """Plain JSON values. Each tensor goes into `tensors`, under its place in the tree."""
     if isinstance(value, Tensor):
         value = value.cpu()
         lossless = value.is_floating_point() and torch.equal(value.half().float(), value)
-        tensors[name] = (value.half() if lossless else value).clone(memory_format=torch.contiguous_format)
-        return name
-    if is_dataclass(value):
-        packed = {f.name: _pack(getattr(value, f.name), f"{name}.{f.name}", tensors) for f in fields(value)}
-        return {"kind": type(value).__name__, **packed}
+        tensors[place] = (value.half() if lossless else value).clone(memory_format=torch.contiguous_format)
+        return {"kind": "tensor", "name": place}
+    if type(value) in kinds:
+        name, kind = kinds[type(value)]
+        pairs = zip(kind.keys.split(), (getattr(value, field.name) for field in fields(value)), strict=True)
+        return {"kind": name} | {key: _pack(item, f"{place}.{key}", tensors, kinds) for key, item in pairs}
     if isinstance(value, nn.ModuleList):
-        return [_pack(item, f"{name}.{index}", tensors) for index, item in enumerate(value)]
-    return value
+        return {"kind": "list", "items": [_pack(item, f"{place}.{n}", tensors, kinds) for n, item in enumerate(value)]}
+    return {"kind": "table", "entries": value} if isinstance(value, Mapping) else value
 
 
-def _unpack(kind: Any, value: Any, tensors: dict[str, Tensor]) -> Any:
-    """The reverse of `_pack`. The file can only choose among the types in the annotations."""
-    if value is None:
-        return None
-    if isinstance(kind, UnionType) and is_dataclass(get_args(kind)[0]):
-        kind = {option.__name__: option for option in get_args(kind)}[value["kind"]]
-    if kind in (Tensor, Tensor | None):
-        return tensors[value].float() if tensors[value].is_floating_point() else tensors[value]
-    if isinstance(kind, type) and is_dataclass(kind):
-        return kind(**{f.name: _unpack(f.type, value[f.name], tensors) for f in fields(kind)})
-    if get_origin(kind) is list:
-        return [_unpack(get_args(kind)[0], item, tensors) for item in value]
-    return tuple(value) if get_origin(kind) is tuple else value
+def _unpack(value: Any, tensors: dict[str, Tensor], schema: Schema) -> Any:
+    """The reverse of `_pack`. A file can only choose among the schema's classes."""
+    match value:
+        case {"kind": "tensor", "name": name}:
+            return tensors[name].float() if tensors[name].is_floating_point() else tensors[name]
+        case {"kind": "list", "items": items}:
+            return [_unpack(item, tensors, schema) for item in items]
+        case {"kind": "table", "entries": entries}:
+            return entries
+        case {"kind": name}:
+            return schema[name].cls(*(_unpack(value[key], tensors, schema) for key in schema[name].keys.split()))
+    return tuple(value) if isinstance(value, list) else value

@@ -1,15 +1,19 @@
 """Reading and writing video files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer, Type
 
 # A file whose packets stop this many seconds short of its stated length has been cut off.
 CUT_SHORT = 0.5
+MAX_ASPECT = 16
+# MPEG-4 counts no more ticks a second.
+MAX_TICKS = 65535
 TICK = Fraction(1, 90000)
 CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".avi": "mpeg4", ".webm": "libvpx"}
 
@@ -19,14 +23,25 @@ class VideoError(ValueError):
 
 
 class Frame(NamedTuple):
-    """`time` is in seconds from the first frame."""
+    """`time` is in seconds from the first frame, and `aspect` is a stored pixel's width over its height."""
 
     time: float
     raw: av.VideoFrame
+    aspect: Fraction
 
     def pixels(self, colour: bool = False) -> np.ndarray:
-        """(H, W) or (H, W, 3) uint8, turned upright as the file's rotation tag asks."""
-        return np.rot90(self.raw.to_ndarray(format="rgb24" if colour else "gray"), round(self.raw.rotation / 90))
+        """(H, W) or (H, W, 3) uint8, as a player shows it: with square pixels, turned and mirrored as the file asks."""
+        width = max(round(self.raw.width * self.aspect), 1)
+        pixels = self.raw.to_ndarray(format="rgb24" if colour else "gray", width=width)
+        # `side_data` would tie the frame into a cycle, where it and its converter's threads wait for the collector.
+        side_data_of: Callable[..., SideDataContainer] = SideDataContainer
+        if (matrix := side_data_of(self.raw).get(Type.DISPLAYMATRIX)) is None:
+            return pixels
+        # A stored (x, y) is shown at (a x + c y, b x + d y).
+        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
 class Video:
@@ -44,6 +59,9 @@ class Video:
         if not isinstance(stream, av.VideoStream):
             raise VideoError(f"{path}: holds no video")
         self._stream, self.rate = stream, Fraction(float(stream.average_rate or stream.guessed_rate or 25))
+        self._aspect = Fraction(str(stream.sample_aspect_ratio)) if stream.sample_aspect_ratio else Fraction(1)
+        if not 1 / MAX_ASPECT <= self._aspect <= MAX_ASPECT:
+            raise VideoError(f"{path}: its header is damaged, since it gives pixels an aspect ratio of {self._aspect}")
 
     def __iter__(self) -> Iterator[Frame]:
         faults, start, time = 0, None, -1 / float(self.rate)
@@ -53,7 +71,7 @@ class Video:
                 if frame is not None:
                     start = frame.time if start is None else start
                     time = time + 1 / float(self.rate) if frame.time is None or start is None else frame.time - start
-                    yield Frame(time, frame)
+                    yield Frame(time, frame, self._aspect)
         if faults or time < 0:
             raise VideoError(
                 f"{self.path}: the video is damaged or cut off; what could be read ends at {max(time, 0):.2f} s"
@@ -94,7 +112,8 @@ class VideoWriter:
             raise ValueError(f"{path}: a video's name must end in one of {', '.join(CODECS)}")
         path.parent.mkdir(parents=True, exist_ok=True)
         self._container = av.open(f"file:{path}", "w")
-        stream = self._container.add_stream(CODECS[path.suffix.lower()], rate.limit_denominator(1001))
+        rate = 1 / (1 / rate.limit_denominator(1001)).limit_denominator(MAX_TICKS)
+        stream = self._container.add_stream(CODECS[path.suffix.lower()], rate)
         assert isinstance(stream, av.VideoStream)
         self._stream, self._last = stream, -1
 

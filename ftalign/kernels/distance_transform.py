@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ftalign.kernels.primitives import argmin, stored, take
+from ftalign.kernels.primitives import argmin, materialise, take
 
 OFF_THE_MAP = 1e9
 
@@ -19,22 +19,24 @@ def spring_costs(offsets: Tensor, mean: Tensor, precision: Tensor) -> Tensor:
 def distance_transform(costs: Tensor, offsets: Tensor, penalties: Tensor) -> Tensor:
     """For each cell of (N, h, w) `costs`, the least cost plus penalty among its neighbours.
 
+    out[x] = min over m of costs[x + offsets[m]] + penalties[m].
+
     `offsets` (M, 2) are the neighbours' x and y, and `penalties` is (M,). Unlike the separable transform, this
     is exact for a full covariance. Neighbours off the map count as the nearest cell on it, at a great cost.
     """
     _, rows, columns = costs.shape
     y, x = (torch.arange(side, device=costs.device) for side in (rows, columns))
     index, outside = _neighbours(x[None, :], y[:, None], offsets[:, None, None], rows, columns)
-    reached = take(stored(costs.flatten(1).T), index).add_((outside + penalties[:, None, None])[..., None])
-    return stored(reached.amin(0)).permute(2, 0, 1)
+    reached = take(materialise(costs.flatten(1).T), index).add_((outside + penalties[:, None, None])[..., None])
+    return materialise(reached.amin(0)).permute(2, 0, 1)
 
 
 def _neighbours(x: Tensor, y: Tensor, offsets: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
     """The flat cells at (..., 2) offsets from others, and the costs for leaving the map. All three broadcast."""
     x, y = x + offsets[..., 0], y + offsets[..., 1]
     inner_x, inner_y = x.clamp(0, columns - 1), y.clamp(0, rows - 1)
-    across, down = (stored(off.float() * OFF_THE_MAP) for off in (x != inner_x, y != inner_y))
-    return stored((inner_y * columns).int()) + stored(inner_x.int()), across + down
+    across, down = (materialise(off.float() * OFF_THE_MAP) for off in (x != inner_x, y != inner_y))
+    return materialise((inner_y * columns).int()) + materialise(inner_x.int()), across + down
 
 
 def fit_tree(costs: Tensor, parents: Sequence[int], offsets: Tensor, penalties: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ftalign.kernels.primitives import stored, take, weighted_takes
+from ftalign.kernels.primitives import materialise, take, weighted_takes
 
 # Rectangles down and across. These need at most six reads each.
 EDGES = ((1, 1), (1, 2), (2, 1))
@@ -55,6 +55,8 @@ def corner_offsets(corners: Tensor, integral: Tensor) -> Tensor:
 def haar_features(integral: Tensor, origins: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
     """(F, N) values for windows whose top left corners lie at the (N,) positions `origins` of a flat integral.
 
+    value[f, n] = sum over p of weights[p, f] * integral[origins[n] + offsets[p, f]].
+
     `offsets` and `weights` are (P, F). The result has the integral's type, and is exact if it fits that type.
     An integral of shape (T, B) holds B pictures side by side, and gives (F, N, B) for little more than a copy.
     """
@@ -66,24 +68,17 @@ def quantise(values: Tensor, low: Tensor, scale: Tensor, bins: int) -> Tensor:
     return values.float().sub_(low[..., None]).mul_(scale[..., None]).clamp_(0, bins - 1).int()
 
 
-def _entries(tables: Tensor, bins: Tensor) -> Tensor:
-    starts = torch.arange(0, tables.numel(), tables.shape[-1], dtype=torch.int32, device=tables.device)
-    return bins + starts.view(*tables.shape[:-1], *[1] * (bins.ndim - tables.ndim + 1))
+def strong_classifier(tables: Tensor, values: Tensor, low: Tensor, scale: Tensor, interpolate: bool = False) -> Tensor:
+    """Equation 1 of the hierarchy paper: the sum over f of tables[f, bin(values[f])], with bins as in `quantise`.
 
-
-def look_up(tables: Tensor, bins: Tensor) -> Tensor:
-    """Equation 1 of the hierarchy paper: from (*B, F, bins) tables, the (*B, ...) sums at (*B, F, ...) bins."""
-    return take(tables.flatten(), _entries(tables, bins)).sum(tables.ndim - 2)
-
-
-def look_between(tables: Tensor, values: Tensor, low: Tensor, scale: Tensor) -> Tensor:
-    """`look_up` of what `quantise` makes of (*B, F, ...) float values, but interpolated between the bins' middles.
-
-    Rounding then cannot make a sum jump.
+    `tables` is (*B, F, bins), `values` (*B, F, ...), `low` and `scale` (*B, F), and the result (*B, ...). To
+    `interpolate` between the bins' middles keeps rounding from making a sum jump. Without it, `values` is (*B, F, N).
     """
+    starts = torch.arange(0, tables.numel(), bins := tables.shape[-1], dtype=torch.int32, device=tables.device)
     shape = *low.shape, *[1] * (values.ndim - low.ndim)
-    positions = torch.addcmul((-0.5 - low * scale).view(shape), values, scale.view(shape))
-    positions.clamp_(0, tables.shape[-1] - 1)
-    entries, slopes = _entries(tables, positions.int()), F.pad(tables.diff(), (0, 1))
-    votes = take(tables.flatten(), entries).addcmul_(take(stored(slopes).flatten(), entries), positions.frac_())
+    if not interpolate:
+        return take(tables.flatten(), quantise(values, low, scale, bins) + starts.view(shape)).sum(tables.ndim - 2)
+    positions = torch.addcmul((-0.5 - low * scale).view(shape), values, scale.view(shape)).clamp_(0, bins - 1)
+    entries, slopes = positions.int() + starts.view(shape), F.pad(tables.diff(), (0, 1))
+    votes = take(tables.flatten(), entries).addcmul_(take(materialise(slopes).flatten(), entries), positions.frac_())
     return votes.sum(tables.ndim - 2)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ftalign.kernels.primitives import product, stored
+from ftalign.kernels.primitives import materialise, product
 
 OCTANTS = 8
 FEW_PIXELS = 1 << 15
@@ -26,7 +26,7 @@ def _gradients(images: Tensor, cell: int) -> tuple[Tensor, Tensor]:
     """(N, H + 2, W + 2) images to (H, W, N) central differences."""
     if (images.shape[1] - 2) % cell or (images.shape[2] - 2) % cell:
         raise ValueError(f"images must be whole cells of {cell} plus a border of 1, got {tuple(images.shape)}")
-    images = stored(images.permute(1, 2, 0))  # As `warp` lays them out.
+    images = materialise(images.permute(1, 2, 0))  # As `warp` lays them out.
     return images[1:-1, 2:] - images[1:-1, :-2], images[2:, 1:-1] - images[:-2, 1:-1]
 
 
@@ -42,26 +42,27 @@ def _cell_sums(planes: list[Tensor], cell: int) -> Tensor:
         rows = _sum_runs(torch.stack(planes), cell, 1)
     else:
         rows = torch.stack([_sum_runs(plane, cell, 0) for plane in planes])
-    return stored(_sum_runs(rows, cell, 2))
+    return materialise(_sum_runs(rows, cell, 2))
 
 
 def orientation_channels(images: Tensor, bins: int = 8, cell: int = 1) -> Tensor:
     """Gradient magnitude by direction, summed in cells: (N, H + 2, W + 2) to (N, bins, H / cell, W / cell).
 
     The outer pixels only feed the central differences. Bin k is centred on the direction 2 pi k / bins from
-    +x towards +y, and a gradient is shared linearly between the two nearest bins.
+    +x towards +y, and a gradient g is shared linearly between the two nearest bins:
+    channel k = sum over the cell of |g| * max(0, 1 - |angle(g) * bins / (2 pi) - k|), with angles that wrap round.
     """
     dx, dy = _gradients(images, cell)
-    magnitude = stored(root(torch.addcmul(dx * dx, dy, dy)))
+    magnitude = materialise(root(torch.addcmul(dx * dx, dy, dy)))
     # Negated, so that atan2's range of -pi to pi starts at +x.
-    position = stored(torch.atan2(dy.neg_(), dx.neg_()).add_(math.pi).mul_(bins / (2 * math.pi)))
+    position = materialise(torch.atan2(dy.neg_(), dx.neg_()).add_(math.pi).mul_(bins / (2 * math.pi)))
     # A bin's share is a second difference of ramps, which can be summed first and so need no scatter.
     ramps = [(position - k).clamp_min_(0).mul_(magnitude) for k in range(1, bins)]
     sums = _cell_sums([magnitude, position * magnitude, *ramps], cell)
     beyond = sums[1:] - F.pad(sums[2:], (0, 0, 0, 0, 0, 0, 0, 1))
     channels = torch.cat([sums[:1] - beyond[:1] + beyond[-1:], beyond[:-1] - beyond[1:]])
     # Rounding leaves a little in empty bins, which a square root would magnify.
-    return stored(channels.sub_(sums[:1], alpha=ROUNDING).clamp_min_(0)).permute(3, 0, 1, 2)
+    return materialise(channels.sub_(sums[:1], alpha=ROUNDING).clamp_min_(0)).permute(3, 0, 1, 2)
 
 
 def _octant_planes(dx: Tensor, dy: Tensor) -> list[Tensor]:
@@ -89,11 +90,12 @@ def octant_channels(images: Tensor, cell: int, mixing: Tensor) -> Tensor:
 def normalise_cells(cells: Tensor, cell: int) -> Tensor:
     """(OCTANTS, h, w, ...) histograms to (OCTANTS + 2, h, w, ...) channels from 0 to 255.
 
-    The channels are the orientations and their sum, divided by the energy nearby, and the energy itself.
+    With e the sum of a cell's histogram h, and m the mean of e over 3 x 3 cells plus a floor, they are
+    160 * sqrt of h / m, of e / (2 m) and of e / (4 cell^2).
     """
-    energy = stored(cells.sum(0, keepdim=True))
-    near = stored(F.pad(energy, (0, 0) * (cells.ndim - 3) + (1, 1, 1, 1)))
+    energy = materialise(cells.sum(0, keepdim=True))
+    near = materialise(F.pad(energy, (0, 0) * (cells.ndim - 3) + (1, 1, 1, 1)))
     near = (near[:, :-2] + near[:, 1:-1]).add_(near[:, 2:])
     gain = (near[:, :, :-2] + near[:, :, 1:-1]).add_(near[:, :, 2:]).div_(9).add_(ENERGY_FLOOR).reciprocal_()
-    channels = cells * stored(gain), energy * gain / 2, energy / cell**2 / 4
+    channels = cells * materialise(gain), energy * gain / 2, energy / cell**2 / 4
     return torch.cat([root(part).mul_(160).clamp_max_(255) for part in channels])

@@ -6,9 +6,9 @@ from operator import add
 import torch
 from torch import Tensor
 
-from ftalign.kernels.fusion import constant
+from ftalign.backend.compiling import constant
 from ftalign.kernels.orientation import root as square_root
-from ftalign.kernels.primitives import integers, stored, take
+from ftalign.kernels.primitives import integers, materialise, take
 
 # In summed gradients a cell: keeps the noise of a flat patch from being scaled up to look like edges.
 FLOOR = 0.5
@@ -36,7 +36,7 @@ def _box_means(cells: Tensor, levels: int, steps: int) -> dict[tuple[int, int], 
 
     def joined(means: Tensor, dim: int, apart: int, count: int = 2) -> Tensor:
         length = means.shape[dim] - apart * (count - 1)
-        return stored(reduce(add, (means.narrow(dim, n * apart, length) for n in range(count))) / count)
+        return materialise(reduce(add, (means.narrow(dim, n * apart, length) for n in range(count))) / count)
 
     found = {(1, 1): joined(joined(cells, 0, 1, steps), 1, 1, steps) if steps > 1 else cells}
     for side in (2**level for level in range(levels)):
@@ -66,14 +66,14 @@ def dense_phog(channels: Tensor, levels: int, steps: int = 1, root: bool = False
     """
     _, bins, height, width = channels.shape
     # Faces lie innermost, so that each read below moves a run of values and not a single one.
-    *_, whole = boxes = _box_means(stored(channels.permute(2, 3, 1, 0)), levels, steps).values()
+    *_, whole = boxes = _box_means(materialise(channels.permute(2, 3, 1, 0)), levels, steps).values()
     means, gain = torch.cat([box.flatten(0, 1) for box in boxes]), 1 / (whole.mean(2, keepdim=True) + FLOOR / bins)
     if root:
         means, gain = square_root(means), square_root(gain)
     first, stride = integers(_region_places(levels, steps, height, width), channels.device).unbind(1)
     y, x = (torch.arange(side, dtype=torch.int32, device=channels.device)[:, None] for side in whole.shape[:2])
-    values = take(stored(means), stored((first + y * stride)[:, None] + x))
-    return stored(values.mul_(stored(gain)[:, :, None])).flatten(2, 3).permute(3, 0, 1, 2)
+    values = take(materialise(means), materialise((first + y * stride)[:, None] + x))
+    return materialise(values.mul_(materialise(gain)[:, :, None])).flatten(2, 3).permute(3, 0, 1, 2)
 
 
 def phog(channels: Tensor, levels: int, root: bool = False) -> Tensor:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ftalign.kernels.transfer import upload
+from ftalign.backend.transfer import upload
 
 # Products of no more terms than this are cheaper inside a compiled kernel than in a library call.
 FEW_TERMS = 8
@@ -34,17 +34,17 @@ def _inline_product(left: Tensor, right: Tensor) -> Tensor:
     rows, terms, columns = *left.shape[-2:], right.shape[-1]
     if terms <= FEW_TERMS or 1 in (rows, columns):
         return (left[..., None] * right[..., None, :, :]).sum(-2)
-    return _in_blocks(left, right) if columns == LANES else stored(_in_blocks(right.mT, left.mT).mT)
+    return _in_blocks(left, right) if columns == LANES else materialise(_in_blocks(right.mT, left.mT).mT)
 
 
 def _in_blocks(left: Tensor, right: Tensor) -> Tensor:
     """The compiler joins the blocks' loops, so that they share each vector of `right`, and beat BLAS."""
-    rows, right = left.shape[-2], stored(right)[..., None, :, :]
+    rows, right = left.shape[-2], materialise(right)[..., None, :, :]
     size = -(-rows // SUMS_AT_ONCE)
     *blocks, last = (
         (left.narrow(-2, min(first, rows - size), size)[..., None] * right).sum(-2) for first in range(0, rows, size)
     )
-    return stored(torch.cat([*blocks, last[..., -rows % size :, :]], -2))
+    return materialise(torch.cat([*blocks, last[..., -rows % size :, :]], -2))
 
 
 def blend(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ def argmin(values: Tensor) -> Tensor:
     return torch.where(values == values.amin(-1, keepdim=True), places, count - 1).amin(-1, keepdim=True)
 
 
-def stored(values: Tensor) -> Tensor:
+def materialise(values: Tensor) -> Tensor:
     """The values, contiguous in memory. The compiler would otherwise work them out again wherever they are read."""
     values = values.contiguous()
     if not is_dynamo_compiling():

@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ftalign.kernels.chunks import rows_per_chunk
-from ftalign.kernels.fusion import any_size, fused, is_fusing
+from ftalign.backend.chunks import rows_per_chunk
+from ftalign.backend.compiling import compilable, is_compiling, mark_dynamic
+from ftalign.backend.transfer import pack
 from ftalign.kernels.primitives import low_bytes, take_words
 from ftalign.kernels.pyramid_plan import LEVELS, MAX_BYTES, RUN, plan_pyramid
-from ftalign.kernels.transfer import pack
 
 # A one in each 16 bits of a word.
 ONES = 0x0001000100010001
@@ -76,23 +76,28 @@ class Pyramid:
 
 def build_pyramid(pictures: Sequence[Grey], device: torch.device, depth: int = LEVELS - 1) -> Pyramid:
     """Pack pictures, and halve them all together, down to level `depth` at most."""
-    stacks, levels = zip(*(own if isinstance(own, Reduced) else (own, 0) for own in pictures), strict=True)
+    stacks, levels = zip(*(grey if isinstance(grey, Reduced) else (grey, 0) for grey in pictures), strict=True)
     size, table, host_table, bounds, starts = plan_pyramid(
         tuple(stack.shape for stack in stacks), levels, device, depth
     )
-    if is_fusing() and device.type == "cuda":
+    if is_compiling() and device.type == "cuda":
         # A CUDA graph is recorded for each size of its inputs.
         size = min(_power_of_two(size), MAX_BYTES // RUN * RUN)
         table = F.pad(table, (0, 0, 0, (_power_of_two(len(host_table)) - len(host_table)) * LEVELS))
     pixels = torch.empty(size, dtype=torch.uint8, device=device)
     # Compiled code passes over its pixels once, so it gains more from few calls than from the cache.
-    words, most = any_size(pixels.view(torch.int64), 0), (8 if is_fusing() else 2) * RUN * rows_per_chunk(device, RUN)
+    words, most = (
+        mark_dynamic(pixels.view(torch.int64), 0),
+        (8 if is_compiling() else 2) * RUN * rows_per_chunk(device, RUN),
+    )
 
     def halve(begin: int, end: int) -> None:
         for first in range(begin, end, most):
             last, origin = min(first + most, end), bounds[1][0]
-            own = starts[:, (first - origin) // RUN : (last - origin) // RUN].contiguous()
-            means = _halved(words, own) if own.shape[1] < FEW_RUNS else _halved_fused(words, any_size(own, 1))
+            runs = starts[:, (first - origin) // RUN : (last - origin) // RUN].contiguous()
+            means = (
+                _halved(words, runs) if runs.shape[1] < FEW_RUNS else _halved_compilable(words, mark_dynamic(runs, 1))
+            )
             pixels[first:last] = means.view(torch.uint8).view(-1)
 
     # A CPU halves a few pictures as soon as it has copied them, while they are still in its cache.
@@ -113,7 +118,7 @@ def _power_of_two(least: int) -> int:
 
 
 def _halved(words: Tensor, starts: Tensor) -> Tensor:
-    """The rounded 2x2 means of the runs at (2, R) `starts`, as `low_bytes`."""
+    """(a + b + c + d + 2) // 4 of each 2 x 2 block in the runs at (2, R) `starts`, as `low_bytes`."""
     # Each 16 bits of a word end as one sum, with no strided or widening pass.
     rows = take_words(words, starts, 2 * RUN // 8)
     (upper, lower), ones = rows.unbind(), ONES >> (64 - 8 * rows.element_size())
@@ -123,4 +128,4 @@ def _halved(words: Tensor, starts: Tensor) -> Tensor:
     return low_bytes(sums.add_(2 * ones).bitwise_right_shift_(2))
 
 
-_halved_fused = fused(_halved)
+_halved_compilable = compilable(_halved)

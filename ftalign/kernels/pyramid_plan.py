@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ftalign.kernels.transfer import upload
+from ftalign.backend.transfer import upload
 
 LEVELS = 12
 # Halved rows are padded to whole runs, so that one gather of runs serves pictures of every width.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.backend.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.primitives import take
 
 # Up to this many are compared all against all, which takes far fewer steps.
@@ -18,7 +18,7 @@ def box_overlap(first: Tensor, second: Tensor, of_smaller: bool = False) -> Tens
     return shared / (torch.minimum(*areas) if of_smaller else areas[0] + areas[1] - shared)
 
 
-def suppress(
+def batched_nms(
     boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of_smaller: bool = False, easing: float = 0.0
 ) -> Tensor:
     """Indices of the (N, 4) boxes that overlap no better kept box of their group by more than `threshold`.

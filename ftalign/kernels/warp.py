@@ -5,7 +5,7 @@ from math import log2
 import torch
 from torch import Tensor
 
-from ftalign.kernels.primitives import blend, stored, take
+from ftalign.kernels.primitives import blend, materialise, take
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.pyramid_plan import LEVELS
 
@@ -18,18 +18,19 @@ def warp(
 ) -> Tensor:
     """(N, height, width) patches, from 0 to 255.
 
-    `transforms` (N, 2, 3) map a pixel's offset from the patch's centre, times `spacing`, to its place in the picture.
+    `transforms` (N, 2, 3) map a pixel's offset from the patch's centre, times `spacing`, to its place in the picture:
+    patch[i, j] = bilinear(level, transform @ (spacing * (j - (width - 1) / 2), spacing * (i - (height - 1) / 2), 1)).
     The patches lie innermost in memory, so that even small ones are worked on in long runs.
     """
-    columns = stored(transforms.permute(2, 1, 0))
+    columns = materialise(transforms.permute(2, 1, 0))
     level = torch.hypot(*columns[0].unbind()).mul_(spacing / MIN_STEP).log2_().clamp_(0, LEVELS - 1).long()
-    levels = stored(take(pyramid.table, level.add_(image_index, alpha=LEVELS)).T)
+    levels = materialise(take(pyramid.table, level.add_(image_index, alpha=LEVELS)).T)
     offset, stride, _, _, reduction = levels.unbind()
     shrink = reduction.float().reciprocal_()
-    across, down, centre = stored(columns * shrink)[:, :, None, None].unbind()
+    across, down, centre = materialise(columns * shrink)[:, :, None, None].unbind()
     ticks = {n: _ticks(n, spacing, transforms.device) for n in {width, height}}
-    rows = torch.addcmul(stored(centre.add(shrink, alpha=0.5) - 0.5), down, ticks[height][:, None])
-    axes = (stored(part).unbind() for part in (rows, across * ticks[width], levels[2:4].float() - 1))
+    rows = torch.addcmul(materialise(centre.add(shrink, alpha=0.5) - 0.5), down, ticks[height][:, None])
+    axes = (materialise(part).unbind() for part in (rows, across * ticks[width], levels[2:4].float() - 1))
     x, y = (torch.add(start, along).clamp_min_(0).clamp_max_(last) for start, along, last in zip(*axes, strict=True))
     upper, following = x.int().addcmul_(y.int(), stride).add_(offset), pyramid.pixels[1:]
     right, lower = x.frac_(), y.frac_()

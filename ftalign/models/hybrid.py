@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ftalign.kernels.descriptors import point_descriptors, readable
-from ftalign.kernels.primitives import product, stored
+from ftalign.kernels.descriptors import point_descriptors, pool_and_pad
+from ftalign.kernels.primitives import materialise, product
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.fit import Fit, Octants, ShapeModel, histograms
+from ftalign.models.features import OrientationCells, histograms
+from ftalign.models.fit import Fit, ShapeModel
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
 
@@ -19,7 +20,7 @@ EMPTY_BIN = 1e-4
 
 
 @dataclass(eq=False, repr=False)
-class View(BufferModule):
+class FeatureMap(BufferModule):
     """A square of `cells` x `cells` histograms, `width` wide, about a face's centre.
 
     With `patches` (2K, 2P), there is instead one about each of the P points which that makes of a shape.
@@ -28,7 +29,7 @@ class View(BufferModule):
     """
 
     cells: int
-    octants: Octants
+    orientations: OrientationCells
     width: float
     patches: Tensor | None
     border: int
@@ -36,20 +37,24 @@ class View(BufferModule):
 
     def resolution(self) -> float:
         """Pixels in a box width."""
-        return self.cells * self.octants.cell / self.width
+        return self.cells * self.orientations.cell / self.width
 
-    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, shapes: Tensor) -> Tensor:
-        """(N,) pictures, (N, 2, 3) frames and (N, K, 2) shapes to (N or N * P, cells, cells, OCTANTS) maps."""
+    def forward(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor, shapes: Tensor) -> Tensor:
+        """(N,) pictures, (N, 2, 3) transforms and (N, K, 2) shapes to (N or N * P, cells, cells, OCTANTS) maps."""
         if self.patches is not None:
             centres = product(shapes.flatten(1), self.patches).unflatten(1, (-1, 2))
             image_index = image_index[:, None].expand(centres.shape[:2]).flatten()
-            poses = similarity.moved_to(poses, centres).flatten(0, 1)
-        return histograms(pyramid, image_index, poses, self.width, self.cells * self.octants.cell, self._channels)
+            transforms = similarity.moved_to(transforms, centres).flatten(0, 1)
+        return histograms(
+            pyramid, image_index, transforms, self.width, self.cells * self.orientations.cell, self._channels
+        )
 
     def _channels(self, patches: Tensor) -> Tensor:
         # Square roots even out strong and weak edges.
-        return stored(
-            stored(self.octants(patches).permute(1, 2, 3, 0).clamp_min_(EMPTY_BIN).sqrt_()).permute(3, 1, 2, 0)
+        return materialise(
+            materialise(self.orientations(patches).permute(1, 2, 3, 0).clamp_min_(EMPTY_BIN).sqrt_()).permute(
+                3, 1, 2, 0
+            )
         )
 
     def place(self, shapes: Tensor, first: Tensor) -> Tensor:
@@ -58,8 +63,8 @@ class View(BufferModule):
 
 
 @dataclass(eq=False, repr=False)
-class Probe(BufferModule):
-    """Reads `grid` x `grid` cells of a view, halved `level` times, round P points.
+class DescriptorSampler(BufferModule):
+    """Reads `grid` x `grid` cells of a feature map, halved `level` times, round P points.
 
     `merge` (2K, 2P) makes those points of a shape, in cells.
     """
@@ -70,7 +75,7 @@ class Probe(BufferModule):
     matrices = ("merge",)
 
     def forward(self, maps: Tensor, shapes: Tensor) -> Tensor:
-        """The `readable` maps of this level and (N, K, 2) shapes to (N, P, D) descriptors."""
+        """The `pool_and_pad` maps of this level and (N, K, 2) shapes to (N, P, D) descriptors."""
         points = product(shapes.flatten(1), self.merge).view(maps.shape[0], -1, 2)
         descriptors = point_descriptors(maps, points, self.grid, DESCRIPTOR_FLOOR)
         return descriptors.view(shapes.shape[0], -1, descriptors.shape[2])
@@ -126,7 +131,7 @@ class Regressor(BufferModule):
             return code
         scores = product(code, self.anchors, self.anchor_bias)
         # The floor keeps out denormal numbers, which are very slow on a CPU.
-        return stored(torch.cat([code, scores.sub_(scores.amax(1, keepdim=True)).clamp_min_(-30).softmax(1)], 1))
+        return materialise(torch.cat([code, scores.sub_(scores.amax(1, keepdim=True)).clamp_min_(-30).softmax(1)], 1))
 
     def forward(self, features: Tensor, shapes: Tensor) -> Tensor:
         return product(self.expand(self.encode(features, shapes)), self.decoder, self.bias)
@@ -136,7 +141,7 @@ class Regressor(BufferModule):
 class Stage(BufferModule):
     """The regressor reads the experts' votes or, without experts, all descriptors at once."""
 
-    probe: Probe
+    sampler: DescriptorSampler
     experts: Experts | None
     regressor: Regressor
 
@@ -145,21 +150,21 @@ class Stage(BufferModule):
 class Layer(BufferModule):
     """One warp of the face, shared by stages that each move its points."""
 
-    view: View
+    feature_map: FeatureMap
     stages: list[Stage]
 
-    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, shapes: Tensor) -> Fit:
-        first, maps = shapes, self.view(pyramid, image_index, poses, shapes)
+    def forward(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor, shapes: Tensor) -> Fit:
+        first, maps = shapes, self.feature_map(pyramid, image_index, transforms, shapes)
         levels = {
-            level: readable(maps, level, self.view.border)
-            for level in sorted({stage.probe.level for stage in self.stages})
+            level: pool_and_pad(maps, level, self.feature_map.border)
+            for level in sorted({stage.sampler.level for stage in self.stages})
         }
         for stage in self.stages:
-            descriptors = stage.probe(levels[stage.probe.level], self.view.place(shapes, first))
+            descriptors = stage.sampler(levels[stage.sampler.level], self.feature_map.place(shapes, first))
             features = descriptors if stage.experts is None else stage.experts(descriptors)
             step = stage.regressor(features, shapes).view_as(shapes)
             shapes = shapes + step
-        return Fit(poses, shapes, levels[stage.probe.level], (descriptors,), step)
+        return Fit(transforms, shapes, levels[stage.sampler.level], (descriptors,), step)
 
 
 @dataclass(eq=False, repr=False)
@@ -169,28 +174,28 @@ class Hybrid(ShapeModel):
     layers: list[Layer]
 
     def resolutions(self) -> list[float]:
-        return [layer.view.resolution() for layer in self.layers]
+        return [layer.feature_map.resolution() for layer in self.layers]
 
-    def judged_layers(self) -> list[int]:
+    def quality_layers(self) -> list[int]:
         """The last layer and the last that sees the whole object, since patches of any picture can look right."""
-        whole = max(number for number, layer in enumerate(self.layers) if layer.view.patches is None)
+        whole = max(number for number, layer in enumerate(self.layers) if layer.feature_map.patches is None)
         return sorted({whole, len(self.layers) - 1})
 
     def described_points(self) -> list[Tensor]:
         """For each of a fit's descriptors, (P, K): the points that they stand for, as shares of one."""
-        merges = (self.layers[number].stages[-1].probe.merge[::2, ::2].T for number in self.judged_layers())
+        merges = (self.layers[number].stages[-1].sampler.merge[::2, ::2].T for number in self.quality_layers())
         return [members / members.sum(1, keepdim=True) for members in merges]
 
-    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, near: bool = False) -> Fit:
-        """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box frames.
+    def forward(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor, near: bool = False) -> Fit:
+        """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box transforms.
 
         Frames that are `near` the truth need no first layer, which only searches.
         """
-        judged, fits = self.judged_layers(), {}
-        first, shapes = int(near and judged[0] > 0), self.mean.expand(poses.shape[0], -1, -1)
+        for_quality, fits = self.quality_layers(), {}
+        first, shapes = int(near and for_quality[0] > 0), self.mean.expand(transforms.shape[0], -1, -1)
         for number, layer in list(enumerate(self.layers))[first:]:
             if number > first:
-                poses, shapes = self.recentre(poses, shapes)
-            fits[number] = fit = layer(pyramid, image_index, poses, shapes)
+                transforms, shapes = self.recentre(transforms, shapes)
+            fits[number] = fit = layer(pyramid, image_index, transforms, shapes)
             shapes = fit.shapes
-        return fit._replace(descriptors=tuple(fits[number].descriptors[0] for number in judged))
+        return fit._replace(descriptors=tuple(fits[number].descriptors[0] for number in for_quality))

@@ -64,8 +64,12 @@ class BufferModule(nn.Module):
 
 
 def _settings(module: nn.Module) -> list[object]:
-    own = (value for name, value in vars(module).items() if not name.startswith("_") and name != "provenance")
-    return [_described(value) for value in own if not isinstance(value, nn.Module)]
+    values = (
+        value
+        for name, value in vars(module).items()
+        if not name.startswith("_") and name not in ("provenance", "resolutions")
+    )
+    return [_described(value) for value in values if not isinstance(value, nn.Module)]
 
 
 def _described(value: object) -> object:

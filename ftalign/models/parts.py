@@ -7,14 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.backend.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.distance_transform import fit_tree
 from ftalign.kernels.mahalanobis import mahalanobis_maps
 from ftalign.kernels.orientation import orientation_channels, root
 from ftalign.kernels.phog import dense_phog, phog
-from ftalign.kernels.primitives import product, stored
+from ftalign.kernels.primitives import materialise, product
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.fit import Fit, ShapeModel, histograms
+from ftalign.models.features import histograms
+from ftalign.models.fit import Fit, ShapeModel
 from ftalign.models.module import BufferModule
 from ftalign.shapes import similarity
 
@@ -41,16 +42,16 @@ class Patch(BufferModule):
     def channels(self, pixels: Tensor) -> Tensor:
         return orientation_channels(root(pixels) if self.root else pixels / 16, self.bins, self.cell)
 
-    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, centres: Tensor) -> Tensor:
-        """(N, P, D) descriptors of patches at (N, P, 2) centres in (N, 2, 3) frames."""
+    def forward(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor, centres: Tensor) -> Tensor:
+        """(N, P, D) descriptors of patches at (N, P, 2) centres in (N, 2, 3) transforms."""
         count, parts = centres.shape[:2]
-        frames = similarity.moved_to(poses, centres).flatten(0, 1)
+        on_parts = similarity.moved_to(transforms, centres).flatten(0, 1)
         index = image_index[:, None].expand(-1, parts).flatten()
 
         def describe(pixels: Tensor) -> Tensor:
-            return stored(phog(self.channels(pixels), self.levels, self.root))
+            return materialise(phog(self.channels(pixels), self.levels, self.root))
 
-        return histograms(pyramid, index, frames, self.width, self.cells * self.cell, describe).view(count, parts, -1)
+        return histograms(pyramid, index, on_parts, self.width, self.cells * self.cell, describe).view(count, parts, -1)
 
 
 @dataclass(eq=False, repr=False)
@@ -76,7 +77,7 @@ class PartSearch(BufferModule):
     def stride(self) -> float:
         return self.patch.width / self.patch.cells
 
-    def maps(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Tensor:
+    def maps(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor) -> Tensor:
         """(N, P, windows, windows) match costs."""
         patch = self.patch
         cells = self.windows + patch.cells - 1
@@ -91,8 +92,8 @@ class PartSearch(BufferModule):
                 projected.unflatten(0, features.shape[1:3]).permute(3, 0, 1, 2), self.means, self.whitening
             )
 
-        channels = histograms(pyramid, image_index, poses, cells * self.stride, cells * patch.cell, patch.channels)
-        maps = map_chunks(distances, rows_per_chunk(poses.device, self.windows**2 * 16), channels)
+        channels = histograms(pyramid, image_index, transforms, cells * self.stride, cells * patch.cell, patch.channels)
+        maps = map_chunks(distances, rows_per_chunk(transforms.device, self.windows**2 * 16), channels)
         return maps[:, :-1] - self.background * maps[:, -1:]
 
     def centres(self, maps: Tensor) -> Tensor:
@@ -165,26 +166,26 @@ class Parts(ShapeModel):
     search: PartSearch
     passes: list[PartRegression]
 
-    def forward(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> Fit:
-        """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box frames."""
-        poses = poses if self.rolls else similarity.upright(poses)
+    def forward(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor) -> Fit:
+        """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box transforms."""
+        transforms = transforms if self.rolls else similarity.upright(transforms)
         return self.regress(
-            pyramid, image_index, poses, self.search.centres(self.search.maps(pyramid, image_index, poses))
+            pyramid, image_index, transforms, self.search.centres(self.search.maps(pyramid, image_index, transforms))
         )
 
-    def regress(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor, centres: Tensor) -> Fit:
-        """The regression alone, from parts at (N, P, 2) centres in (N, 2, 3) frames."""
+    def regress(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor, centres: Tensor) -> Fit:
+        """The regression alone, from parts at (N, P, 2) centres in (N, 2, 3) transforms."""
         mean_centres = part_centres(self.mean[None], self.members)
         shapes = self.mean + (centres - mean_centres).index_select(1, self.slots // self.members.shape[1])
         for regression in self.passes:
             if self.rolls:
-                poses, shapes = self.recentre(poses, shapes)
+                transforms, shapes = self.recentre(transforms, shapes)
             shapes = regression.smooth(shapes)
             centres = part_centres(shapes, self.members)
-            features = regression.patch(pyramid, image_index, poses, centres)
+            features = regression.patch(pyramid, image_index, transforms, centres)
             step = place_points(regression.regress(features), centres, self.slots) - shapes
             shapes = shapes + step
-        return Fit(poses, shapes, features, (features,), step)
+        return Fit(transforms, shapes, features, (features,), step)
 
     def resolutions(self) -> list[float]:
         patches = [self.search.patch, *(step.patch for step in self.passes)]
@@ -195,10 +196,10 @@ class Parts(ShapeModel):
         members = F.one_hot(self.slots // self.members.shape[1]).T
         return [members / members.sum(1, keepdim=True)]
 
-    def explain(self, pyramid: Pyramid, image_index: Tensor, poses: Tensor) -> PartsDetails:
-        poses, search = poses if self.rolls else similarity.upright(poses), self.search
-        maps = search.maps(pyramid, image_index, poses)
-        centres = similarity.apply(poses, search.centres(maps))
-        half = similarity.scale_of(poses)[:, None, None] * search.patch.width / 2
-        to_image = similarity.from_grid(poses, search.windows, search.stride)
+    def explain(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor) -> PartsDetails:
+        transforms, search = transforms if self.rolls else similarity.upright(transforms), self.search
+        maps = search.maps(pyramid, image_index, transforms)
+        centres = similarity.apply(transforms, search.centres(maps))
+        half = similarity.scale_of(transforms)[:, None, None] * search.patch.width / 2
+        to_image = similarity.from_grid(transforms, search.windows, search.stride)
         return PartsDetails(self.names, maps, to_image, torch.cat([centres - half, centres + half], 2))

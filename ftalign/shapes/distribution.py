@@ -1,4 +1,4 @@
-"""The point distribution model: a mean shape and its modes (equation 2 of the hierarchy paper)."""
+"""The point distribution model: a mean shape and its modes."""
 
 from typing import NamedTuple
 
@@ -14,18 +14,26 @@ def mean_shape(shapes: Tensor, iterations: int = 5) -> Tensor:
     mean = shapes[0]
     for _ in range(iterations):
         mean = normalise(shapes, mean)[1].mean(0)
-    poses = similarity.fit(mean, shapes)
-    average = poses.mean(0)
+    transforms = similarity.fit(mean, shapes)
+    average = transforms.mean(0)
     # Averaging matrices of different rolls shrinks them.
-    average[:, :2] *= similarity.scale_of(poses).mean() / similarity.scale_of(average)
+    average[:, :2] *= similarity.scale_of(transforms).mean() / similarity.scale_of(average)
     placed = similarity.apply(average, mean)
     return placed + (shapes.mean((0, 1)) - placed.mean(0))
 
 
 def normalise(shapes: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-    """Split (N, K, 2) shapes into (N, 2, 3) poses of the mean shape, and the shapes without their poses."""
-    poses = similarity.fit(mean, shapes)
-    return poses, similarity.apply(similarity.invert(poses), shapes)
+    """Split (N, K, 2) shapes into (N, 2, 3) transforms of the mean shape, and the shapes without those."""
+    transforms = similarity.fit(mean, shapes)
+    return transforms, similarity.apply(similarity.invert(transforms), shapes)
+
+
+def shape_instance(mean: Tensor, basis: Tensor, parameters: Tensor) -> Tensor:
+    """S + U p of the hierarchy paper's equation 2, for a (K, 2) mean, (B, K, 2) basis and (N, B) parameters: (N, K, 2).
+
+    T_q is the transform of the frame that it lies in. Near that frame, four directions of the basis can stand for q.
+    """
+    return torch.addmm(mean.flatten(), parameters, basis.flatten(1)).unflatten(1, (-1, 2))
 
 
 class PointDistribution(NamedTuple):
@@ -40,13 +48,13 @@ class PointDistribution(NamedTuple):
         return self.modes.variances.sqrt()
 
     def project(self, shapes: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, K, 2) shapes to (N, 2, 3) poses and (N, R) mode weights."""
-        poses, normalised = normalise(shapes, self.mean)
-        return poses, self.modes.project(normalised.flatten(1))
+        """(N, K, 2) shapes to (N, 2, 3) transforms and (N, R) mode weights."""
+        transforms, normalised = normalise(shapes, self.mean)
+        return transforms, self.modes.project(normalised.flatten(1))
 
-    def instance(self, poses: Tensor, weights: Tensor) -> Tensor:
-        """(N, 2, 3) poses and (N, R) mode weights to (N, K, 2) shapes."""
-        return similarity.apply(poses, torch.unflatten(self.modes.instance(weights), 1, (-1, 2)))
+    def instance(self, transforms: Tensor, weights: Tensor) -> Tensor:
+        """(N, 2, 3) transforms and (N, R) mode weights to (N, K, 2) shapes."""
+        return similarity.apply(transforms, shape_instance(self.modes.mean, self.modes.components.T, weights))
 
 
 def fit_point_distribution(shapes: Tensor, mean: Tensor, rank: int) -> PointDistribution:

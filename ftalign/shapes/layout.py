@@ -22,6 +22,7 @@ class Layout:
     `normaliser` is the two points whose distance normalises errors, or None for the centroid size.
     `contours` are the lines to draw; a closed one repeats its first point. `parts` names groups of points.
     `five_points` are the groups whose means face crops align: eyes, nose tip and mouth corners, left first on screen.
+    `curves` are runs of semilandmarks, which a TPS file keeps apart from the landmarks.
     """
 
     names: Sequence[str]
@@ -30,10 +31,11 @@ class Layout:
     contours: Sequence[Sequence[int]] = ()
     parts: Mapping[str, Sequence[int]] | None = None
     five_points: Sequence[Sequence[int]] = ()
+    curves: Sequence[Sequence[int]] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(map(str, self.names)))
-        for field in ("mirror_pairs", "contours", "five_points"):
+        for field in ("mirror_pairs", "contours", "five_points", "curves"):
             object.__setattr__(self, field, tuple(self.indices(field, row) for row in getattr(self, field)))
         if self.normaliser is not None:
             object.__setattr__(self, "normaliser", self.indices("normaliser", self.normaliser))
@@ -67,7 +69,7 @@ class Layout:
         """Read a TOML file whose keys are the constructor's arguments."""
         try:
             return cls(**tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
-        except (TypeError, ValueError, AttributeError) as error:
+        except (TypeError, ValueError, AttributeError, RecursionError) as error:
             raise ValueError(f"{path}: not a layout: {error}") from error
 
     @classmethod
@@ -80,6 +82,15 @@ class Layout:
         for left, right in self.mirror_pairs:
             order[left], order[right] = right, left
         return order
+
+    def mirrored(self, shapes: Tensor) -> Tensor:
+        """(..., K, 2) shapes reflected about x = 0, with the points of each pair swapped."""
+        x, y = shapes[..., self.mirror_order(), :].unbind(-1)
+        return torch.stack([-x, y], -1)
+
+    def five_point_means(self, shapes: Tensor) -> Tensor:
+        """(..., K, 2) shapes to (..., 5, 2)."""
+        return torch.stack([shapes[..., list(group), :].mean(-2) for group in self.five_points], -2)
 
     def normalising_distance(self, points: Tensor) -> Tensor:
         """(N, K, 2) shapes to the (N,) lengths that their errors are divided by."""
@@ -111,6 +122,7 @@ class Layout:
             kept(self.contours),
             parts or None,
             five if len(five := kept(self.five_points)) == 5 else (),
+            [run for curve in self.curves if (run := [new[point] for point in curve if point in new])],
         )
 
 

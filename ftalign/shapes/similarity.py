@@ -37,9 +37,14 @@ def scaled(transforms: Tensor, factor: float) -> Tensor:
 
 
 def moved_to(transforms: Tensor, points: Tensor) -> Tensor:
-    """(N, P, 2, 3): copies of (N, 2, 3) frames with their origins on (N, P, 2) points of those frames."""
+    """(N, P, 2, 3): copies of (N, 2, 3) transforms with their origins on (N, P, 2) points of those frames."""
     linear = transforms[:, None, :, :2].expand(-1, points.shape[1], -1, -1)
     return torch.cat([linear, apply(transforms, points)[..., None]], 3)
+
+
+def mirrored(transforms: Tensor) -> Tensor:
+    """The (..., 2, 3) squares of a picture, once that is reflected about x = 0."""
+    return transforms * transforms.new_tensor([[1.0, -1.0, -1.0], [-1.0, 1.0, 1.0]])
 
 
 def upright(transforms: Tensor) -> Tensor:
@@ -50,8 +55,8 @@ def upright(transforms: Tensor) -> Tensor:
 
 def to_boxes(transforms: Tensor) -> Tensor:
     """(N, 4) upright squares with the centre and size of the transformed unit square."""
-    centre, half = transforms[..., 2], scale_of(transforms)[:, None] / 2
-    return torch.cat([centre - half, centre + half], 1)
+    centre, half = transforms[..., 2], scale_of(transforms)[..., None] / 2
+    return torch.cat([centre - half, centre + half], -1)
 
 
 def scale_of(transforms: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ftalign.kernels.chunks import rows_per_chunk
-from ftalign.solvers import ranks
+from ftalign.backend import ranks
+from ftalign.backend.chunks import rows_per_chunk
 
 GOLDEN_RATIO = 0.6180339887
 
@@ -52,8 +52,8 @@ def boost(
     `labels` (B, N) is boolean, and `scores` (B, N) come from earlier learners. The classes start with equal weight.
     Each round ranks all features on `sample` samples drawn by weight, and the best `shortlist` on all samples.
     """
-    batch, own, width = binned.shape
-    mine, count = ranks.place(own, binned.device)
+    batch, local, width = binned.shape
+    mine, count = ranks.place(local, binned.device)
     which = torch.arange(batch, device=binned.device)
     sign = labels.float() * 2 - 1
     log_weights = -sign * scores
@@ -66,9 +66,9 @@ def boost(
         ticks = (torch.arange(sample, device=binned.device) + step * GOLDEN_RATIO % 1) / sample
         drawn = torch.searchsorted(weights.cumsum(1), ticks.repeat(batch, 1)).clamp_max(count - 1)
         here = (drawn >= mine.start) & (drawn < mine.stop)
-        if own < count:  # Draws are in order, so most columns are wholly another process's.
+        if local < count:  # Draws are in order, so most columns are wholly another process's.
             drawn, here = drawn[:, here.any(0)], here[:, here.any(0)]
-        rows = (drawn - mine.start).clamp(0, own - 1)
+        rows = (drawn - mine.start).clamp(0, local - 1)
         rough = class_histograms(binned[which[:, None], rows], labels.gather(1, drawn), here.float(), bins)
         candidates = normaliser(rough).topk(min(shortlist, width), largest=False).indices
         exact = class_histograms(by_feature[which[:, None], candidates].mT, labels[:, mine], weights[:, mine], bins)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ftalign.solvers import ranks
+from ftalign.backend import ranks
 from ftalign.solvers.ridge import ROWS, NormalEquations
 
 # Each round leaves about the missing share of a guess's pull on the solution.

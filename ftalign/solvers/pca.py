@@ -17,10 +17,6 @@ class PCA(NamedTuple):
         """(N, D) samples to (N, R) weights."""
         return (samples - self.mean) @ self.components
 
-    def instance(self, weights: Tensor) -> Tensor:
-        """(N, R) weights to (N, D) samples."""
-        return weights @ self.components.T + self.mean
-
 
 def fit_pca(samples: Tensor, rank: int) -> PCA:
     """The first `rank` components of (N, D) samples, or all D if there are fewer."""

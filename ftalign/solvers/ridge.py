@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ftalign.solvers import ranks
+from ftalign.backend import ranks
 
 GRAM_BLOCK = 768
 # Samples converted to float32 at a time.

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ftalign.backend.transfer import upload
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.kernels.transfer import upload
 from ftalign.kernels.warp import warp
 
 FACE_SIDE = 16
@@ -21,7 +21,7 @@ def _standardised(rows: np.ndarray) -> np.ndarray:
     return rows / (np.linalg.norm(rows, axis=-1, keepdims=True) + 1e-3)
 
 
-class Shot(NamedTuple):
+class FrameSignature(NamedTuple):
     """A frame, and its smallest level with unit length and no mean."""
 
     pyramid: Pyramid
@@ -33,19 +33,25 @@ class Shot(NamedTuple):
         rows = pyramid.pixels[offset : offset + stride * height].cpu().numpy().reshape(height, stride)
         return cls(pyramid, _standardised(rows[:, :width].ravel()))
 
-    def faces(self, poses: np.ndarray) -> np.ndarray:
+    def faces(self, transforms: np.ndarray) -> np.ndarray:
         """(N, FACE_SIDE ** 2) thumbnails of (N, 2, 3) boxes."""
-        index, frames = (upload(own, self.pyramid.device) for own in (np.zeros(len(poses), np.int64), poses))
-        pixels = warp(self.pyramid, index, frames, FACE_SIDE, FACE_SIDE, 1 / FACE_SIDE)
+        index, there = (
+            upload(column, self.pyramid.device) for column in (np.zeros(len(transforms), np.int64), transforms)
+        )
+        pixels = warp(self.pyramid, index, there, FACE_SIDE, FACE_SIDE, 1 / FACE_SIDE)
         return _standardised(pixels.flatten(1).cpu().numpy())
 
 
 def compare(
-    before: Shot, old_poses: np.ndarray, now: Shot, poses: np.ndarray, last_likeness: float
+    before: FrameSignature,
+    old_transforms: np.ndarray,
+    now: FrameSignature,
+    transforms: np.ndarray,
+    last_likeness: float,
 ) -> tuple[float, np.ndarray]:
-    """How alike two frames are, and (N,) whether each pair of poses shows the same face in the same scene."""
+    """How alike two frames are, and (N,) whether each pair of transforms shows the same face in the same scene."""
     likeness = float(before.thumbnail @ now.thumbnail)
-    if not CUT <= likeness < CHANGED or not len(poses):
-        return likeness, np.full(len(poses), likeness >= CHANGED)
-    changes = (1 - likeness) * (1 - (before.faces(old_poses) * now.faces(poses)).sum(1))
+    if not CUT <= likeness < CHANGED or not len(transforms):
+        return likeness, np.full(len(transforms), likeness >= CHANGED)
+    changes = (1 - likeness) * (1 - (before.faces(old_transforms) * now.faces(transforms)).sum(1))
     return likeness, changes < (SUDDEN_CUT if 1 - likeness > SUDDEN * (1 - last_likeness) else ANY_CUT)

@@ -13,12 +13,12 @@ SAME_FACE = 0.5
 
 
 class Fits(NamedTuple):
-    """N fits: (N, K, 2) `points`, and their (N, 2, 3) `poses`."""
+    """N fits: (N, K, 2) `points`, and their (N, 2, 3) `transforms`."""
 
     points: np.ndarray
     quality: np.ndarray
     confidence: np.ndarray
-    poses: np.ndarray
+    transforms: np.ndarray
 
 
 class Tracks(NamedTuple):
@@ -48,21 +48,14 @@ def as_complex(points: np.ndarray) -> np.ndarray:
     return points[..., 0] + 1j * points[..., 1]
 
 
-def boxes_and_angles(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (N, 4) boxes and (N,) rolls of (N, 2, 3) poses."""
-    turns, centres = as_complex(poses[..., 0]), poses[..., 2]
-    half = np.abs(turns)[:, None] / 2
-    return np.concatenate([centres - half, centres + half], 1), -np.angle(turns, deg=True)
-
-
 def overlaps(first: np.ndarray, second: np.ndarray, of_smaller: bool) -> np.ndarray:
-    """(A, B) for (A, 2, 3) and (B, 2, 3) poses."""
-    rows, columns = (similarity.to_boxes(torch.from_numpy(poses)) for poses in (first, second))
+    """(A, B) for (A, 2, 3) and (B, 2, 3) transforms."""
+    rows, columns = (similarity.to_boxes(torch.from_numpy(transforms)) for transforms in (first, second))
     return box_overlap(rows[:, None], columns, of_smaller).numpy()
 
 
 def owners(detected: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """(D,): for each detected pose, the known one that it and no other overlaps most, or -1."""
+    """(D,): for each detected transform, the known one that it and no other overlaps most, or -1."""
     if not len(detected) or not len(known):
         return np.full(len(detected), -1)
     shared = overlaps(detected, known, False)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ftalign.kernels.chunks import map_chunks, rows_per_chunk
+from ftalign.backend.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
@@ -12,23 +12,23 @@ from ftalign.training.random import Random
 
 
 def random_starts(shapes: Tensor, mean: Tensor, settings: Starts, random: Random) -> Tensor:
-    """(N, 2, 3) frames for upright (N, K, 2) shapes, as careless boxes would give them."""
+    """(N, 2, 3) transforms for upright (N, K, 2) shapes, as careless boxes would give them."""
     count = len(shapes)
-    poses = similarity.fit(mean, shapes)
+    transforms = similarity.fit(mean, shapes)
     # A box follows the outline, which on a turned head lies well to the side of the features.
-    outline = similarity.bounding_boxes(shapes) - similarity.bounding_boxes(similarity.apply(poses, mean))
-    poses[..., 2] += (outline[:, :2] + outline[:, 2:]) / 2
+    outline = similarity.bounding_boxes(shapes) - similarity.bounding_boxes(similarity.apply(transforms, mean))
+    transforms[..., 2] += (outline[:, :2] + outline[:, 2:]) / 2
     jitter = similarity.from_pose(
         random.normal(count, 2) * settings.shift,
         (random.normal(count) * settings.scale + settings.growth).exp(),
         random.normal(count) * settings.roll,
     )
-    return similarity.compose(poses, jitter)
+    return similarity.compose(transforms, jitter)
 
 
 def render(
     pyramid: Pyramid,
-    poses: Tensor,
+    transforms: Tensor,
     shapes: Tensor,
     size: int,
     box_size: float,
@@ -37,23 +37,23 @@ def render(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One (size, size) uint8 copy of each of the N pictures, its (N, K, 2) points, and the (N, 2, 3) way back.
 
-    `poses` (N, 2, 3) are the objects' frames, which may mirror, and `shapes` (N, K, 2) their points in
+    `transforms` (N, 2, 3) are the objects' frames, which may mirror, and `shapes` (N, K, 2) their points in
     those frames. A frame's unit square becomes upright, and mostly a little over `box_size` pixels wide.
     """
-    count, device = len(poses), poses.device
+    count, device = len(transforms), transforms.device
     # An octave of sizes, so that views meet every phase of the pyramid.
     octaves = random.uniform(-0.25, 0.75, count) - random.chance(settings.low_resolution, count) * 1.25
     widths = box_size * octaves.exp2()
     strain = torch.eye(2, device=device) + random.normal(count, 2, 2).clamp(-2, 2) * settings.stretch
     to_frame = strain / widths[:, None, None]
-    transforms = torch.cat([poses[..., :2] @ to_frame, poses[..., 2:]], 2)
+    to_source = torch.cat([transforms[..., :2] @ to_frame, transforms[..., 2:]], 2)
     rows, index = rows_per_chunk(device, size * size // 4), torch.arange(count, device=device)
     pixels = map_chunks(
-        lambda own, frames: warp(pyramid, own, frames, size, size).contiguous(), rows, index, transforms
+        lambda images, chunk: warp(pyramid, images, chunk, size, size).contiguous(), rows, index, to_source
     )
     ticks = torch.arange((1 - size) / 2, size / 2, device=device) / widths[:, None]
     pixels = relight(_cover(pixels, ticks, settings, random), settings, random)
-    return pixels, shapes @ torch.linalg.inv(to_frame).mT + (size - 1) / 2, similarity.from_grid(transforms, size, 1)
+    return pixels, shapes @ torch.linalg.inv(to_frame).mT + (size - 1) / 2, similarity.from_grid(to_source, size, 1)
 
 
 def _cover(pixels: Tensor, ticks: Tensor, settings: Augmentation, random: Random) -> Tensor:

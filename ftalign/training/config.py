@@ -11,7 +11,6 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -19,8 +18,15 @@ from pydantic import (
 
 Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
-DetectorChoice = Literal["auto", "shipped", "boosted", "whole", "none"]
+# Sizes have upper limits, so that a slip in a config is refused at once and does not fill the memory.
+Few = Annotated[int, Field(ge=1, le=16)]
+Several = Annotated[int, Field(ge=1, le=64)]
+Many = Annotated[int, Field(ge=1, le=4096)]
+Count = Annotated[int, Field(ge=1, le=200_000)]
+Length = Annotated[float, Field(ge=0.005, le=8)]
+DetectorChoice = Literal["auto", "shipped", "network", "cascade", "boosted", "whole", "none"]
 DETECTORS = get_args(DetectorChoice)
+FACE_DETECTORS = ("shipped", "network", "cascade")
 
 
 class Settings(BaseModel):
@@ -31,7 +37,7 @@ class Settings(BaseModel):
         """Read a TOML file. What it leaves out keeps its default."""
         try:
             return cls.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"{path}: {error}") from error
 
 
@@ -57,28 +63,28 @@ class Starts(Settings):
 
 class ProbeConfig(Settings):
     merge: NonNegativeFloat = 0.0  # Points closer than this share a descriptor.
-    grid: PositiveInt = 3  # A descriptor reads grid x grid cells
+    grid: Few = 3  # A descriptor reads grid x grid cells
     level: Literal[0, 1] = 0  # of the view, halved this many times.
 
 
 class StageConfig(ProbeConfig):
     local: bool = True  # Whether each point has an expert. Otherwise one regression reads all descriptors.
-    units: NonNegativeInt = 40  # An expert's rectified features.
+    units: Annotated[int, Field(ge=0, le=512)] = 40  # An expert's rectified features.
     expert_penalty: PositiveFloat = 0.03  # Ridge penalties, relative to the features' mean variance.
     penalty: PositiveFloat = 0.05
     rank: PositiveInt = 64  # Directions in which the linear regression can move the shape.
-    anchors: NonNegativeInt = 0  # Typical displacements to weigh; they help while errors are large.
+    anchors: Annotated[int, Field(ge=0, le=4096)] = 0  # Typical displacements, which help while errors are large.
     anchor_rank: PositiveInt = 40  # Code values that tell the anchors apart.
     robust: bool = True  # Whether samples far above the median error count less.
 
 
 class LayerConfig(Settings):
-    cells: PositiveInt
-    cell: PositiveInt  # Pixels.
-    extent: PositiveFloat  # Width of the view, in widths of the object.
+    cells: Several
+    cell: Few  # Pixels.
+    extent: Length  # Width of the view, in widths of the object.
     patches: bool = False  # Whether there is a view about each point, as the first stage merges them,
     skip: list[int] = []  # but for these points.
-    starts: PositiveInt = 2  # Training starts on each copy; no more than in the layer before.
+    starts: Few = 2  # Training starts on each copy; no more than in the layer before.
     stages: Annotated[list[StageConfig], Field(min_length=1)]
 
     @model_validator(mode="after")
@@ -91,7 +97,7 @@ class LayerConfig(Settings):
 class LayersConfig(Settings):
     """A hybrid model's layers, and the samples that they learn from."""
 
-    samples: PositiveInt = 12000  # About this many altered copies are made; of more objects, some are drawn.
+    samples: Count = 12000  # About this many altered copies are made; of more objects, some are drawn.
     augmentation: Augmentation = Augmentation()
     starts: Starts = Starts()
     balance: NonNegativeFloat = 0.0  # Objects are copied in proportion to this power of how unusual their shape is.
@@ -124,8 +130,8 @@ class TrainingConfig(Settings):
 
     seed: int = 0
     validation: OpenShare = 0.1  # The share of groups kept back to calibrate on.
-    samples: PositiveInt = 12000  # About this many altered copies are made; of more objects, some are drawn.
-    trials: PositiveInt = 4000  # Fits that `quality` and `confidence` learn from.
+    samples: Count = 12000  # About this many altered copies are made; of more objects, some are drawn.
+    trials: Count = 4000  # Fits that `quality` and `confidence` learn from.
     points: list[int] | None = None  # The data's points to use, in this order; by default all.
     detector: DetectorChoice = "auto"
     second_look: SecondLookConfig | None = None
@@ -134,6 +140,11 @@ class TrainingConfig(Settings):
     point_tolerance: PositiveFloat | None = None  # by default, multiples of the validation error.
     data: str = "your own data"
     terms: str = "those of that data; ftalign adds none"
+
+    def with_detector(self, choice: str) -> Self:
+        if choice not in DETECTORS:
+            raise ValueError(f"detector must be one of {', '.join(DETECTORS)}, got {choice!r}")
+        return self.model_copy(update={"detector": choice})
 
     def steps(self) -> int:
         """The steps of the landmark model's training."""
@@ -158,10 +169,10 @@ class JudgeConfig(ProbeConfig):
 
 
 class BoostingConfig(Settings):
-    features: PositiveInt = 4000  # In each random pool.
+    features: Annotated[int, Field(ge=1, le=20_000)] = 4000  # In each random pool.
     shrinkage: Share = 0.7
-    sample: PositiveInt = 4096  # Windows that rank a pool's features in each round,
-    shortlist: PositiveInt = 32  # and the best features, which are then tried on all windows.
+    sample: Count = 4096  # Windows that rank a pool's features in each round,
+    shortlist: Many = 32  # and the best features, which are then tried on all windows.
 
 
 class DetectorConfig(BoostingConfig):

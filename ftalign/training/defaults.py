@@ -1,18 +1,16 @@
 """The settings that follow from the data. Those that a config states are left as they are."""
 
 from math import log
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ftalign.dataset import Dataset
+from ftalign.data.dataset import Dataset
 from ftalign.shapes import similarity
 from ftalign.training.config import HybridConfig, LayerConfig, StageConfig, TrainingConfig
 from ftalign.training.hierarchy_config import HierarchyConfig
 from ftalign.training.parts_config import PartsConfig, PassConfig
 from ftalign.training.samples import reach_of
-
-Config = TypeVar("Config", bound=TrainingConfig)
 
 # Each layer of patches is this much sharper than the one before, until it is as sharp as the pictures.
 SHARPER = 1.8
@@ -32,7 +30,7 @@ class Facts(NamedTuple):
     box_widths: float
 
 
-def suited(config: Config, data: Dataset, mean: Tensor) -> Config:
+def with_defaults[Config: TrainingConfig](config: Config, data: Dataset, mean: Tensor) -> Config:
     box = float(similarity.scale_of(similarity.fit(mean.cpu(), data.completed)).median())
     facts = Facts(len(data), len(set(data.groups)), len(mean), 2 * reach_of(mean) * box, 2 * reach_of(mean))
     settings = {"trials": _clamp(4 * facts.objects, 1500, 4000)} | DEFAULTS[type(config)](facts)

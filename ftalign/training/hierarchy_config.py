@@ -4,17 +4,27 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ftalign.training.config import Augmentation, BoostingConfig, Settings, TrainingConfig
+from ftalign.training.config import (
+    Augmentation,
+    BoostingConfig,
+    Count,
+    Few,
+    Length,
+    Many,
+    Settings,
+    Several,
+    TrainingConfig,
+)
 
 
 class ClassifiersConfig(Settings):
-    patch: PositiveFloat  # The width of a point's patch,
+    patch: Length  # The width of a point's patch,
     window: Annotated[int, Field(ge=2, le=11)] = 8  # in this many cells
-    cell: PositiveInt = 2  # of this many pixels.
-    search: Annotated[int, Field(ge=3)] = 5  # Cells across a confidence map.
-    learners: PositiveInt = 50
-    negatives: PositiveInt = 2  # For each positive,
-    ring: Annotated[float, Field(ge=2)] = 3.5  # up to this many cells from it.
+    cell: Few = 2  # of this many pixels.
+    search: Annotated[int, Field(ge=3, le=15)] = 5  # Cells across a confidence map.
+    learners: Many = 50
+    negatives: Several = 2  # For each positive,
+    ring: Annotated[float, Field(ge=2, le=16)] = 3.5  # up to this many cells from it.
     scale: NonNegativeFloat = 0.03  # Standard deviations of the log size
     roll: NonNegativeFloat = 2.0  # and of the roll in degrees that the classifiers must bear.
     temperature: NonNegativeFloat = 0.6  # 0 takes each map's peak alone, as the paper does.
@@ -23,12 +33,12 @@ class ClassifiersConfig(Settings):
 class CentringConfig(ClassifiersConfig):
     """Layer 0."""
 
-    patch: PositiveFloat = 1.05
-    cell: PositiveInt = 3
-    search: Annotated[int, Field(ge=3)] = 7
-    learners: PositiveInt = 96
-    negatives: PositiveInt = 8
-    ring: Annotated[float, Field(ge=2)] = 6.0
+    patch: Length = 1.05
+    cell: Few = 3
+    search: Annotated[int, Field(ge=3, le=15)] = 7
+    learners: Many = 96
+    negatives: Several = 8
+    ring: Annotated[float, Field(ge=2, le=16)] = 6.0
     scale: NonNegativeFloat = 0.09
     roll: NonNegativeFloat = 5.0
     temperature: PositiveFloat = 1.0
@@ -53,7 +63,7 @@ def _default_layers() -> list[NetworkLayerConfig]:
 class HierarchyConfig(TrainingConfig):
     """Settings of `train(method="hierarchy")`. Layer k merges points closer than 1 / 2 ** (k + 1); the last, none."""
 
-    samples: PositiveInt = 8000
+    samples: Count = 8000
     modes: PositiveInt = 36
     augmentation: Augmentation = Augmentation(cover=0.1, low_resolution=0.08)
     boosting: BoostingConfig = BoostingConfig(features=600, sample=1536, shortlist=6)

@@ -5,18 +5,34 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
-from ftalign.io.model_file import ModelFileError, read_model, write_model
-from ftalign.solvers import ranks
+from ftalign.backend import ranks
+from ftalign.io.model_file import Kind, ModelFileError, read_records, write_records
+from ftalign.models.hybrid import Layer
+from ftalign.models.module import BufferModule
+from ftalign.models.storage import SCHEMA
 from ftalign.training.random import Random
 
-Result = TypeVar("Result", bound=nn.Module)
 STEP_SUFFIX = ".step"
+# The names of our files start with a checksum. CAD files have the same ending.
+HEX = "[0-9a-f]"
+
+
+@dataclass(eq=False, repr=False)
+class PartialHybrid(BufferModule):
+    """The `layers` so far, and where they leave the samples: (N, K, 2) `shapes` under (N, 2, 3) `transforms`."""
+
+    layers: list[Layer]
+    transforms: Tensor
+    shapes: Tensor
+
+
+STEP_SCHEMA = {**SCHEMA, "partial_hybrid": Kind(PartialHybrid, "layers transforms shapes")}
 
 
 @dataclass(frozen=True)
@@ -48,7 +64,7 @@ class Progress:
             with suppress(OSError):  # A closed pipe must not cost the model.
                 self.bar.write(message, sys.stderr)
 
-    def step(self, name: str, kind: type[Result], compute: Callable[[Random], Result]) -> Result:
+    def step[Result: nn.Module](self, name: str, kind: type[Result], compute: Callable[[Random], Result]) -> Result:
         """The step's result from the checkpoint, or else computed and put there."""
         if self.bar is not None:
             self.bar.set_postfix_str(name)
@@ -59,22 +75,22 @@ class Progress:
         if result is None or lacking:
             result = compute(self.random(name))
             if path and not ranks.rank():
-                write_model(result, path)
+                write_records(result, path, STEP_SCHEMA)
         if self.bar is not None:
             self.bar.update()
         return result.to(self.device)
 
 
-def _read(path: Path, kind: type[Result]) -> Result | None:
+def _read[Result: nn.Module](path: Path, kind: type[Result]) -> Result | None:
     try:
-        return read_model(path, kind)
-    except (FileNotFoundError, ModelFileError):
+        return read_records(path, kind, STEP_SCHEMA)
+    except FileNotFoundError, ModelFileError:
         return None
 
 
 def clear_checkpoint(folder: Path) -> None:
     """Remove the steps in a checkpoint, and the folder if that leaves it empty."""
-    for path in [*folder.glob(f"*{STEP_SUFFIX}"), *folder.glob(".*.partial")]:
+    for path in [*folder.glob(f"{HEX * 8}*-*{STEP_SUFFIX}"), *folder.glob(f".{HEX * 32}.partial")]:
         path.unlink()
     if folder.is_dir() and not any(folder.iterdir()):
         folder.rmdir()

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ftalign.kernels.transfer import upload
+from ftalign.backend.transfer import upload
 
 
 class Random:

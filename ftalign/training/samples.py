@@ -9,11 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ftalign.dataset import Dataset
+from ftalign.backend import ranks
+from ftalign.data.dataset import Dataset
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.shapes import similarity
 from ftalign.shapes.distribution import mean_shape, normalise
-from ftalign.solvers import ranks
+from ftalign.shapes.layout import Layout
 from ftalign.training.augment import render
 from ftalign.training.config import Augmentation
 from ftalign.training.random import Random
@@ -29,6 +30,7 @@ SURROUND = 2.8
 UNUSUAL = (0.7, 3.0)
 # Fewer copies are made rather than pass it.
 MAX_COPY_PIXELS = 1_500_000_000
+MAX_COPY_SIDE = 1 << 14
 
 
 class Batch(NamedTuple):
@@ -36,7 +38,7 @@ class Batch(NamedTuple):
 
     pyramid: Pyramid
     image_index: Tensor
-    poses: Tensor
+    transforms: Tensor
     rows: slice
 
 
@@ -67,33 +69,38 @@ class Samples:
     def __len__(self) -> int:
         return len(self.points)
 
-    def copies(self, poses: Tensor) -> Iterator[Batch]:
-        """This process's copies, for (M * R, 2, 3) frames of which each copy has R in a row."""
-        repeats = len(poses) // len(self)
-        for pyramid, _, own in self.shards:
-            rows = slice(own.start * repeats, own.stop * repeats)
+    def copies(self, transforms: Tensor) -> Iterator[Batch]:
+        """This process's copies, for (M * R, 2, 3) transforms of which each copy has R in a row."""
+        repeats = len(transforms) // len(self)
+        for pyramid, _, copies in self.shards:
+            rows = slice(copies.start * repeats, copies.stop * repeats)
             yield Batch(
-                pyramid, torch.arange(len(pyramid) * repeats, device=poses.device) // repeats, poses[rows], rows
+                pyramid,
+                torch.arange(len(pyramid) * repeats, device=transforms.device) // repeats,
+                transforms[rows],
+                rows,
             )
 
-    def originals(self, poses: Tensor) -> Iterator[Batch]:
+    def originals(self, transforms: Tensor) -> Iterator[Batch]:
         """As `copies`, but in the pictures that those were made of."""
-        poses = similarity.compose(self.to_source.repeat_interleave(len(poses) // len(self), 0), poses)
-        for objects, group in groupby(zip(self.shards, self.copies(poses), strict=True), lambda pair: pair[0].objects):
-            pyramid = read_shard(self.data, objects, poses.device)
+        transforms = similarity.compose(self.to_source.repeat_interleave(len(transforms) // len(self), 0), transforms)
+        for objects, group in groupby(
+            zip(self.shards, self.copies(transforms), strict=True), lambda pair: pair[0].objects
+        ):
+            pyramid = read_shard(self.data, objects, transforms.device)
             yield from (batch._replace(pyramid=pyramid) for _, batch in group)
 
 
-def starting_shape(data: Dataset, frames: Tensor | None = None) -> Tensor:
-    """The (K, 2) mean shape in (N, 2, 3) frames, by default those of the data's boxes.
+def starting_shape(data: Dataset, transforms: Tensor | None = None) -> Tensor:
+    """The (K, 2) mean shape in (N, 2, 3) transforms, by default those of the data's boxes.
 
     It is symmetric if the layout can be mirrored.
     """
-    if frames is None:
-        frames = similarity.from_boxes(data.start_boxes(), torch.zeros(len(data)))
-    shapes = similarity.apply(similarity.invert(frames), data.completed)
+    if transforms is None:
+        transforms = similarity.from_boxes(data.start_boxes(), torch.zeros(len(data)))
+    shapes = similarity.apply(similarity.invert(transforms), data.completed)
     if data.layout.mirror_pairs:
-        shapes = torch.cat([shapes, mirror(shapes, data.layout.mirror_order())])
+        shapes = torch.cat([shapes, data.layout.mirrored(shapes)])
     return mean_shape(shapes)
 
 
@@ -102,12 +109,16 @@ def reach_of(mean: Tensor) -> float:
     return max(0.5, float(mean.abs().max()))
 
 
-def mirror(shapes: Tensor, order: list[int]) -> Tensor:
-    """(N, K, 2) shapes reflected about x = 0, with their points renamed by `order`."""
-    return torch.stack([-shapes[:, order, 0], shapes[:, order, 1]], 2)
+def seen_in_mirror(layout: Layout, transforms: Tensor, shapes: Tensor, flags: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(N, 2, 3) transforms that mirror the picture, and the (N, K, 2) shapes and (N, K) flags of points in those."""
+    return (
+        torch.cat([-transforms[..., :1], transforms[..., 1:]], 2),
+        layout.mirrored(shapes),
+        flags[:, layout.mirror_order()],
+    )
 
 
-def labellers_lean(misses: Tensor, known: Tensor, mirrored: Tensor) -> Tensor:
+def label_bias(misses: Tensor, known: Tensor, mirrored: Tensor) -> Tensor:
     """(K, 2): the median of (N, K, 2) misses on pictures as they were labelled. Mirrored copies cancel it."""
     counted = (known & ~mirrored[:, None])[..., None]
     return misses.masked_fill(~counted, torch.nan).nanmedian(0).values.nan_to_num(0)
@@ -174,19 +185,23 @@ def make_samples(
 
     Every second copy is mirrored, if `mirrors` and the layout allow.
     """
-    device, order = mean.device, data.layout.mirror_order()
+    device = mean.device
     size = 8 * round(box_size * 2 * reach_of(mean) * SURROUND / 8)
+    if size > MAX_COPY_SIDE:
+        raise ValueError(
+            f"these settings see an object at {size / SURROUND:.0f} pixels, and the limit is "
+            f"{MAX_COPY_SIDE / SURROUND:.0f}; use fewer or smaller cells, or wider views"
+        )
     data, copies = copy_plan(data, min(count, max(pixels // size**2, 8)), random)
-    poses, shapes = normalise(data.completed.to(device), mean)
+    transforms, shapes = normalise(data.completed.to(device), mean)
     folds, known = data.folds(FOLDS, 0).to(device), data.known.to(device)
     copied, columns = [], []
     for pyramid, objects, number in own_copies(data, copies, device):
-        frames, labels, present = poses[objects].clone(), shapes[objects], known[objects]
+        chosen, labels, present = transforms[objects], shapes[objects], known[objects]
         flip = bool(number % 2 and mirrors and data.layout.mirror_pairs)
         if flip:
-            frames[..., 0] *= -1
-            labels, present = mirror(labels, order), present[:, order]
-        pictures, points, to_source = render(pyramid, frames, labels, size, box_size, settings, random.branch(number))
+            chosen, labels, present = seen_in_mirror(data.layout, chosen, labels, present)
+        pictures, points, to_source = render(pyramid, chosen, labels, size, box_size, settings, random.branch(number))
         copied.append((build_pyramid([pictures], device), objects))
         columns.append((points, present.byte(), folds[objects], torch.full_like(folds[objects], flip), to_source))
     points, present, folds, flipped, to_source = (ranks.gathered(torch.cat(c)) for c in zip(*columns, strict=True))

@@ -11,32 +11,42 @@ import torch
 from torch import Tensor
 
 from ftalign import __version__
-from ftalign.aligner import Aligner, load
-from ftalign.dataset import Dataset
-from ftalign.io.datasets import read_dataset
+from ftalign.aligner import Aligner
+from ftalign.backend import ranks
+from ftalign.backend.devices import computing, pick_device
+from ftalign.data.dataset import Dataset
+from ftalign.data.reading import read_dataset
+from ftalign.display.progress import progress_bar
+from ftalign.evaluation.evaluate import evaluate
+from ftalign.evaluation.label_checks import refuse_flipped
+from ftalign.evaluation.report import Report, join_reports
 from ftalign.io.images import Picture
-from ftalign.label_checks import refuse_flipped
-from ftalign.metrics import evaluate
-from ftalign.models.detector import Detector
-from ftalign.models.model import Finder, Landmarks, Model
+from ftalign.models.model import AnyDetector, Detector, Landmarks, Model
 from ftalign.models.provenance import Provenance
-from ftalign.report import Report, join_reports
-from ftalign.runtime import computing, pick_device, progress_bar
-from ftalign.solvers import ranks
-from ftalign.training.assessor import fit_assessed
-from ftalign.training.config import HybridConfig, TrainingConfig
-from ftalign.training.defaults import suited
-from ftalign.training.framing import NAMES, SHIPPED_IS_ENOUGH, Framing, choose_finder, frame_with, whole_picture
-from ftalign.training.hierarchy import fit_hierarchy
+from ftalign.models.shipped import CARRIERS, face_detector
+from ftalign.training.config import FACE_DETECTORS, DetectorChoice, HybridConfig, TrainingConfig
+from ftalign.training.defaults import with_defaults
+from ftalign.training.detector.choice import (
+    NAMES,
+    SHIPPED_IS_ENOUGH,
+    Framing,
+    choose_detector,
+    frame_with,
+    whole_picture,
+)
+from ftalign.training.detector.own_objects import fit_object_detector
+from ftalign.training.hierarchy.fit import fit_hierarchy
 from ftalign.training.hierarchy_config import HierarchyConfig
-from ftalign.training.hybrid import fit_hybrid
-from ftalign.training.object_detector import fit_object_detector
-from ftalign.training.parts import fit_parts
+from ftalign.training.hybrid.fit import fit_hybrid
+from ftalign.training.parts.fit import fit_parts
 from ftalign.training.parts_config import PartsConfig
 from ftalign.training.progress import Progress
+from ftalign.training.quality import fit_quality
 from ftalign.training.samples import starting_shape
 
 MIN_GROUPS = 4
+# The regressions that join the points grow with the square of their number.
+MAX_POINTS = 1000
 # Groups kept back, at least where there are five times as many, and at most.
 FEW_KEPT_BACK, MOST_KEPT_BACK = 4, 1000
 
@@ -47,12 +57,13 @@ Config = TrainingConfig | str | PathLike[str] | None
 class Method(NamedTuple):
     config: type[TrainingConfig]
     fit: Callable[..., Landmarks]
+    face_detector: str
 
 
 METHODS = {
-    "hybrid": Method(HybridConfig, fit_hybrid),
-    "parts": Method(PartsConfig, fit_parts),
-    "hierarchy": Method(HierarchyConfig, fit_hierarchy),
+    "hybrid": Method(HybridConfig, fit_hybrid, "network"),
+    "parts": Method(PartsConfig, fit_parts, "cascade"),
+    "hierarchy": Method(HierarchyConfig, fit_hierarchy, "cascade"),
 }
 
 
@@ -65,15 +76,21 @@ def train(
     checkpoint: str | PathLike[str] | None = None,
     quiet: bool = False,
     background: Sequence[Picture] = (),
-    detector: Detector | None = None,
+    detector: DetectorChoice | Detector | None = None,
 ) -> Aligner:
     """Train a model on a data set or a label file. `config` is a TOML file or the method's typed object.
 
     The aligner's `report` measures it on the groups that were kept back. Finished steps are kept in the folder
     `checkpoint`, from which the same call continues. `background` pictures, which show no object, teach
-    `quality` what a box on nothing looks like. `detector` takes the shipped detector's place.
+    `quality` what a box on nothing looks like. `detector` is one of the command's words, which overrules the
+    config's, or a detector to take the shipped one's place.
+
+    >>> config = ftalign.HybridConfig(samples=300, trials=100)
+    >>> ftalign.train("leaves.tps", config=config, detector="whole", quiet=True).save("leaves.safetensors")
     """
     settings, device = read_config(method, config), pick_device(device)
+    if isinstance(detector, str):
+        settings, detector = settings.with_detector(detector), None
     data = _chosen_points(data, settings)
     training, validation = split(data, settings)
     silent = quiet or ranks.rank() > 0
@@ -84,10 +101,10 @@ def train(
         progress = Progress(
             settings.seed, device, None if silent else bar, Path(checkpoint) if checkpoint else None, job
         )
-        mean, faces = _starting_frame(data, settings, detector, device)
-        settings = suited(settings, training, mean)
+        mean, faces = _starting_frame(data, method, settings, detector, device)
+        settings = with_defaults(settings, training, mean)
         model = _fit_model(method, training, validation, background, mean, settings, progress)
-        model.detector, choice = _finder(model, training, validation, settings, faces, progress)
+        model.detector, choice = _detector(model, training, validation, settings, faces, progress)
         aligner = Aligner(model)
         aligner.report = evaluate(aligner, validation)
     progress.say(f"Objects are found by: {choice}\nOn held-out groups:\n{aligner.report}")
@@ -103,7 +120,12 @@ def cross_validate(
     *,
     quiet: bool = False,
 ) -> Report:
-    """Measure each object with a model that was trained without its fold. A group is never split."""
+    """Measure each object with a model that was trained without its fold. A group is never split.
+
+    >>> config = ftalign.HybridConfig(samples=300, trials=100, detector="whole")
+    >>> ftalign.cross_validate("leaves.tps", folds=2, config=config, quiet=True).errors.shape
+    torch.Size([40])
+    """
     settings = read_config(method, config)
     data, settings = _chosen_points(data, settings), settings.model_copy(update={"points": None})
     data.check_usable()
@@ -128,6 +150,10 @@ def read_config(method: str, config: Config) -> TrainingConfig:
 
 def split(data: Dataset, config: TrainingConfig) -> tuple[Dataset, Dataset]:
     """Training and validation parts that share no group."""
+    if len(data.layout) > MAX_POINTS:
+        raise ValueError(
+            f"training takes at most {MAX_POINTS:,} points, got {len(data.layout):,}; choose some with --points"
+        )
     data.check_usable()
     groups = len(set(data.groups))
     if groups < MIN_GROUPS:
@@ -143,23 +169,24 @@ def _chosen_points(data: Data, config: TrainingConfig) -> Dataset:
 
 
 def _starting_frame(
-    data: Dataset, config: TrainingConfig, detector: Detector | None, device: torch.device
+    data: Dataset, method: str, config: TrainingConfig, detector: Detector | None, device: torch.device
 ) -> tuple[Tensor, Framing | None]:
     """The (K, 2) mean shape, and the face detector if it is in the running.
 
     Boxes are like the data's own if it has any, or else the face detector's if that is used, or else tight.
     """
-    own = starting_shape(data).to(device)
-    if config.detector not in ("auto", "shipped"):
-        return own, None
-    shipped = detector or load(device=device).model.detector
-    assert isinstance(shipped, Detector)
-    faces = frame_with(shipped.to(device), data, None if data.boxes is None else own)
-    if config.detector == "shipped" and not faces.found:
+    tight = starting_shape(data).to(device)
+    if config.detector not in ("auto", *FACE_DETECTORS):
+        return tight, None
+    shipped = detector or face_detector(
+        config.detector if config.detector in CARRIERS else METHODS[method].face_detector
+    )
+    faces = frame_with(shipped.to(device), data, None if data.boxes is None else tight)
+    if config.detector in FACE_DETECTORS and not faces.found:
         raise ValueError("the face detector finds none of these objects; train with another detector")
-    if config.detector == "shipped" or faces.found >= SHIPPED_IS_ENOUGH:
+    if config.detector in FACE_DETECTORS or faces.found >= SHIPPED_IS_ENOUGH:
         return faces.mean, faces
-    return own, faces.suiting(own)
+    return tight, faces.suiting(tight)
 
 
 def _fit_model(
@@ -183,18 +210,18 @@ def _fit_model(
     return progress.step(
         "confidence",
         Model,
-        partial(fit_assessed, untested, landmarks, second, training, validation, background, config),
+        partial(fit_quality, untested, landmarks, second, training, validation, background, config),
     )
 
 
-def _finder(
+def _detector(
     model: Model,
     training: Dataset,
     validation: Dataset,
     config: TrainingConfig,
     faces: Framing | None,
     progress: Progress,
-) -> tuple[Finder | None, str]:
+) -> tuple[AnyDetector | None, str]:
     mean = model.landmarks.mean
 
     def boost() -> Detector:
@@ -202,9 +229,9 @@ def _finder(
         return frame_with(boosted, training, mean).detector
 
     if faces is not None:
-        if config.detector == "shipped" or faces.found >= SHIPPED_IS_ENOUGH:
+        if config.detector in FACE_DETECTORS or faces.found >= SHIPPED_IS_ENOUGH:
             return faces.detector, f"{NAMES['shipped']}, which finds {faces.found:.0%} of them"
-        return choose_finder(model, training, validation, faces.detector, boost)
+        return choose_detector(model, training, validation, faces.detector, boost)
     if config.detector == "none":
         return None, "nothing, so every call needs boxes"
     return boost() if config.detector == "boosted" else whole_picture(training, mean), NAMES[config.detector]

@@ -1,0 +1,1 @@
+"""Devices, compiling, uploads, chunks and several processes."""

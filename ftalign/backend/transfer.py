@@ -1,0 +1,50 @@
+"""Moving data to a device without waiting for it."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """The values on `device`. On the CPU they share the array's memory."""
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    if tensor.device.type == "cpu" and device.type == "cuda":
+        # A copy from ordinary memory would wait for all the work that the GPU has been given.
+        return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def pack(pieces: Sequence[Tensor], out: Tensor) -> None:
+    """Write tensors of any shapes, from any devices, one after the other into the flat `out`."""
+    flat, devices = [piece.reshape(-1) for piece in pieces], {piece.device for piece in pieces}
+    if devices == {out.device}:
+        torch.cat(flat, out=out)
+    elif devices == {torch.device("cpu")}:
+        # One upload, not one a picture.
+        out.copy_(torch.cat(flat, out=torch.empty_like(out, device="cpu", pin_memory=True)), non_blocking=True)
+    else:
+        torch.cat([upload(piece, out.device) for piece in flat], out=out)
+
+
+def upload_aside(pieces: list[Tensor], user: torch.cuda.Stream) -> list[Tensor]:
+    """Host tensors of one type on the GPU of the stream that will use them, without holding that stream up.
+
+    This waits for the copy, so it is for a helper thread. Tensors are left as they are if any is on a GPU.
+    """
+    if any(piece.device.type != "cpu" for piece in pieces):
+        return pieces
+    sizes, stream = [piece.numel() for piece in pieces], _side_stream(user.device)
+    with torch.cuda.stream(stream):
+        pack(pieces, flat := torch.empty(sum(sizes), dtype=pieces[0].dtype, device=user.device))
+    stream.synchronize()
+    flat.record_stream(user)  # Otherwise its memory could be reused while `user` still reads it.
+    return [part.view(piece.shape) for part, piece in zip(flat.split(sizes), pieces, strict=True)]
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Always the same, since torch keeps freed memory apart for each stream."""
+    return torch.cuda.Stream(device)

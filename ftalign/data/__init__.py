@@ -1,0 +1,1 @@
+"""`Dataset`, and the label files that it is read from."""

@@ -1,0 +1,1 @@
+"""Zhang, Ai and Lao's hierarchical classifier network."""

@@ -1,0 +1,133 @@
+"""Running a model on batches of pictures."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ftalign.backend.chunks import cat_rows
+from ftalign.backend.compiling import compiling
+from ftalign.backend.memory import NO_ROOM, is_out_of_memory
+from ftalign.faces import FaceColumns, Faces
+from ftalign.io.picture_files import PictureError
+from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.kernels.warp import level_for
+from ftalign.models.detector.scanner import SearchTooLarge
+from ftalign.models.model import Detector, FitStarts, Model
+from ftalign.pipeline.batches import Batch
+from ftalign.pipeline.boxes import InitialBoxes
+from ftalign.pipeline.search import Search
+from ftalign.pipeline.threads import Task, ordered_map, worker_count, worker_pool
+from ftalign.shapes import similarity
+from ftalign.shapes.boxes import MAX_COORDINATE
+
+# Pyramids have only the levels that faces this much larger or smaller than their boxes would need.
+LEEWAY = 1.5
+
+
+class PictureMemoryError(torch.OutOfMemoryError, MemoryError):
+    """One picture alone is too much for the free memory."""
+
+
+class BatchResult(NamedTuple):
+    """A batch's `faces` if it has any, their `rows` among the given boxes, and its pictures' `sizes`.
+
+    A single picture that is too large has an `error`, whose message lacks the picture's name.
+    """
+
+    first: int
+    sizes: list[tuple[int, int]]
+    faces: FaceColumns | None = None
+    rows: Tensor | None = None
+    error: Exception | None = None
+
+
+def named(error: Exception, name: str) -> Exception:
+    return type(error)(f"{name}: {error}")
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A model with the options of one call."""
+
+    model: Model
+    compiled: bool
+    search: Search
+    with_points: bool = True
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.landmarks.mean.device
+
+    def workers(self, pictures: int) -> int:
+        return worker_count(self.device, self.compiled) if pictures > 1 else 1
+
+    def finest_level(self) -> int:
+        """Of a pyramid, for the smallest face that the detector can find.
+
+        Boxes are not asked, since a face's pixels would then depend on which others came with it.
+        """
+        if not isinstance(detector := self.model.detector, Detector):
+            return 0
+        return level_for((self.search.min_size or detector.min_size) / LEEWAY / self.model.resolutions[1])
+
+    def detect(self, pyramid: Pyramid) -> InitialBoxes:
+        if self.model.detector is None:
+            raise ValueError("this model has no detector, so it needs boxes")
+        found = self.model.detector(pyramid, self.search.min_size, self.search.min_score, self.search.rotations)
+        boxes, angles = similarity.to_boxes(found.transforms), similarity.roll_of(found.transforms)
+        return InitialBoxes(found.image_index, boxes, found.scores, angles)
+
+    def run(self, batches: Iterable[Batch], boxes: InitialBoxes | None, pictures: int) -> Iterator[BatchResult]:
+        """In order. `boxes` are those of all the `pictures`; without them, faces are detected."""
+        workers = self.workers(pictures)
+        tasks = (Task(partial(self._within_memory, batch, boxes, pictures), batch.weight()) for batch in batches)
+        return chain.from_iterable(ordered_map(tasks, worker_pool(workers), lambda: workers))
+
+    def joined(self, results: list[BatchResult]) -> Faces:
+        """Outside inference mode, so that callers get ordinary tensors."""
+        found, mean = [result.faces for result in results if result.faces], self.model.landmarks.mean
+        columns = cat_rows(found) if found else FaceColumns.none(len(mean) * self.with_points, self.device)
+        sizes = tuple(size for result in results for size in result.sizes)
+        faces = Faces(**columns._asdict(), layout=self.model.layout, image_sizes=sizes, mean_shape=mean)
+        rows = [result.rows for result in results if result.rows is not None]
+        return faces[torch.cat(rows).argsort()] if rows else faces
+
+    def _within_memory(self, batch: Batch, boxes: InitialBoxes | None, pictures: int) -> list[BatchResult]:
+        """Run a batch, or its halves if there is no room for it."""
+        try:
+            return [self._run(batch, boxes, pictures)]
+        except SearchTooLarge as refusal:
+            error: Exception = PictureError(str(refusal))
+        except (RuntimeError, MemoryError) as failure:
+            if not is_out_of_memory(failure):
+                raise
+            error = PictureMemoryError(NO_ROOM)
+        # Only here has the traceback let go of the failed run's tensors.
+        if len(halves := batch.split(2)) == 1:
+            return [BatchResult(batch.first, [(0, 0)], error=error)]
+        return [result for half in halves for result in self._within_memory(half, boxes, pictures)]
+
+    def _run(self, batch: Batch, given: InitialBoxes | None, pictures: int) -> BatchResult:
+        depth = level_for(LEEWAY * (given.largest if given else MAX_COORDINATE) / self.model.resolutions[0])
+        with torch.inference_mode(), compiling(self.compiled):
+            pyramid, rows = build_pyramid(batch.stacks, self.device, depth), None
+            boxes = given or self.detect(pyramid)
+            if given is not None and len(pyramid) < pictures:
+                rows, boxes = given.within(batch.first, len(pyramid))
+            faces = self._align(pyramid, boxes, batch.first) if len(boxes.boxes) else None
+        return BatchResult(batch.first, pyramid.host_sizes, faces, rows)
+
+    def _align(self, pyramid: Pyramid, boxes: InitialBoxes, first: int) -> FaceColumns:
+        count, angles = len(boxes.boxes), boxes.angles
+        if self.with_points:
+            fits = self.model(pyramid, FitStarts(boxes.image_index, boxes.boxes, angles)).results
+            points, quality, confidence, angles = fits.points, fits.quality, fits.confidence, fits.angles
+        else:
+            points, confidence = angles.new_zeros(count, 0, 2), angles.new_zeros(count, 0)
+            quality = angles.new_full((count,), torch.nan)
+        return FaceColumns(points, boxes.boxes, boxes.scores, quality, confidence, angles, boxes.image_index + first)

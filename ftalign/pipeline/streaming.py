@@ -1,0 +1,102 @@
+"""Running any number of pictures in order, without letting one bad input stop the rest."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from os import PathLike, fspath
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ftalign.backend.devices import computing
+from ftalign.backend.memory import NO_ROOM, is_out_of_memory
+from ftalign.faces import Faces
+from ftalign.io.picture_files import fetch
+from ftalign.kernels.pyramid import Grey
+from ftalign.pipeline.batches import BATCH_PICTURES, Batch, decoded_batches
+from ftalign.pipeline.boxes import InitialBoxes, read_boxes
+from ftalign.pipeline.pictures import is_one_input, read_reduced
+from ftalign.pipeline.runner import PictureMemoryError, Runner, named
+from ftalign.pipeline.threads import Task
+
+
+class Result(NamedTuple):
+    source: Any
+    faces: Faces
+    error: Exception | None
+
+
+class _Job(NamedTuple):
+    source: Any
+    name: str
+    picture: Grey | None = None
+    boxes: InitialBoxes | None = None
+    error: Exception | None = None
+
+    def numel(self) -> int:
+        return 0 if self.picture is None else self.picture.numel()
+
+
+def stream_results(runner: Runner, sources: Iterable[Any], batch_size: int | None, bgr: bool) -> Iterator[Result]:
+    if batch_size is not None and batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, got {batch_size}")
+    if is_one_input(sources) and getattr(sources, "ndim", None) != 4:
+        sources = [sources]
+    with computing(runner.device):
+        nothing = runner.joined([])
+    start = partial(_start, runner, bgr, isinstance(sources, Sequence))
+    started = (start(number, source) for number, source in enumerate(sources))
+    batches = decoded_batches(started, runner.device, batch_size or BATCH_PICTURES[runner.device.type])
+    return (result for jobs in batches for result in _results(runner, jobs, nothing))
+
+
+def _start(runner: Runner, bgr: bool, listed: bool, number: int, source: Any) -> _Job | Task[_Job]:
+    """Take from a source all that may change once the next is asked for: a camera refills its buffer, or its file."""
+    picture, boxes = source if isinstance(source, tuple | list) and len(source) == 2 else (source, None)
+    is_file = isinstance(picture, str | PathLike)
+    job = _Job(source, fspath(picture) if is_file else f"sources[{number}]")
+    with computing(runner.device):
+        try:
+            if boxes is not None:
+                job = job._replace(boxes=InitialBoxes.join([read_boxes(boxes, None, 1, runner.device)]))  # A copy.
+        except ValueError as error:
+            return job._replace(error=named(error, job.name))
+        if is_file:
+            level = 0 if job.boxes else runner.finest_level()
+            return Task(partial(_decoded, job, picture if listed else fetch(picture), bgr, level))
+        job = _decoded(job, picture, bgr, 0)
+        return job._replace(picture=job.picture.clone()) if isinstance(job.picture, Tensor) else job
+
+
+def _decoded(job: _Job, picture: Any, bgr: bool, level: int) -> _Job:
+    try:
+        grey = read_reduced(picture, job.name, bgr, level)
+        if job.boxes is not None and isinstance(grey, Tensor):
+            job.boxes.check_against([(grey.shape[1], grey.shape[0])], job.name)
+        return job._replace(picture=grey)
+    except ValueError as error:
+        return job._replace(error=error)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        return job._replace(error=PictureMemoryError(f"{job.name}: {NO_ROOM}"))
+
+
+def _results(runner: Runner, jobs: list[_Job], nothing: Faces) -> list[Result]:
+    results = [Result(job.source, nothing, job.error) for job in jobs]
+    for with_boxes in (False, True):
+        pictures = {
+            n: job.picture for n, job in enumerate(jobs) if job.picture is not None and bool(job.boxes) == with_boxes
+        }
+        if not (rows := list(pictures)):
+            continue
+        with computing(runner.device):
+            boxes = InitialBoxes.join([given for row in rows if (given := jobs[row].boxes)]) if with_boxes else None
+            batches = Batch(list(pictures.values()), 0).split(runner.workers(len(rows)))
+            done = list(runner.run(batches, boxes, len(rows)))
+            for row, faces in zip(rows, runner.joined(done).per_image(), strict=True):
+                results[row] = results[row]._replace(faces=faces)
+        for result in done:
+            if result.error is not None:
+                job = jobs[row := rows[result.first]]
+                results[row] = Result(job.source, nothing, named(result.error, job.name))
+    return results

@@ -1,0 +1,1 @@
+"""Boosting a detector, and choosing what finds the objects."""
