@@ -16,7 +16,7 @@ ROWS_SHOWN = 12
 
 
 class FaceColumns(NamedTuple):
-    """The fields of `Faces` that always have a row for each face."""
+    """The fields of `Faces` that a model gives for each face."""
 
     points: Tensor
     boxes: Tensor
@@ -25,12 +25,16 @@ class FaceColumns(NamedTuple):
     confidence: Tensor
     angles: Tensor
     image_index: Tensor
+    visibility: Tensor | None = None
+    head_pose: Tensor | None = None
 
     @classmethod
-    def none(cls, points: int, device: torch.device) -> Self:
-        shapes = (points, 2), (4,), (), (), (points,), ()
-        floats = (torch.zeros(0, *shape, dtype=torch.float32, device=device) for shape in shapes)
-        return cls._make([*floats, torch.zeros(0, dtype=torch.long, device=device)])
+    def none(cls, points: int, device: torch.device, visibility: bool = False, head_pose: bool = False) -> Self:
+        def empty(*shape: int) -> Tensor:
+            return torch.zeros(0, *shape, dtype=torch.float32, device=device)
+
+        always = empty(points, 2), empty(4), empty(), empty(), empty(points), empty(), empty().long()
+        return cls(*always, empty(points) if visibility else None, empty(3) if head_pose else None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,6 +62,10 @@ class Faces:
     """(K, 2) the model's, which crops of other layouts are aligned to."""
     track_id: Tensor | None = None
     """(N,) from a `Tracker`."""
+    visibility: Tensor | None = None
+    """(N, K) the probability that each point is in view, if the model has learned that."""
+    head_pose: Tensor | None = None
+    """(N, 3) pitch, yaw and roll in degrees: up, to the picture's left, and clockwise. If the model has learned it."""
 
     @property
     def num_images(self) -> int:
@@ -119,5 +127,5 @@ class Faces:
 
     def mapped(self, function: Callable[[Any], Any], **changes: Any) -> Self:
         """With `function` applied to every field that has a row for each face, and other fields changed."""
-        names = FaceColumns._fields if self.track_id is None else (*FaceColumns._fields, "track_id")
+        names = (name for name in (*FaceColumns._fields, "track_id") if getattr(self, name) is not None)
         return replace(self, **{name: function(getattr(self, name)) for name in names}, **changes)

@@ -25,8 +25,10 @@ def rows_per_cache(device: torch.device, elements_per_row: int) -> int:
 
 
 def map_columns[Table](function: Callable[..., Any], *tables: Table) -> Table:
-    """Apply `function` to like columns of tables. A table is a tensor, or a named tuple of tables."""
+    """Apply `function` to like columns of tables. A table is a tensor, None, or a named tuple of tables."""
     first: Any = tables[0]
+    if tables[0] is None:
+        return tables[0]
     if isinstance(first, Tensor):
         return function(*tables)
     return first._make([map_columns(function, *columns) for columns in zip(*tables, strict=True)])

@@ -28,7 +28,9 @@ class Dataset:
 
     `points` is (N, K, 2), with NaN for missing ones, and `boxes` (N, 4) or None. Objects with equal `groups` values,
     such as a subject's name, are never split between training and validation; by default those of one picture form
-    a group. `ids` name the objects, and `scales` are real units a pixel, NaN where unknown.
+    a group. `ids` name the objects, and `scales` are real units a pixel, NaN where unknown. `visibility` (N, K)
+    flags a point as in view (2), covered (1) or out of sight (0), and `head_poses` is (N, 3) as `Faces.head_pose`.
+    Both may hold NaN for unknown.
     """
 
     def __init__(
@@ -41,6 +43,8 @@ class Dataset:
         *,
         ids: Sequence[str | None] | None = None,
         scales: Any = None,
+        visibility: Any = None,
+        head_poses: Any = None,
     ) -> None:
         self.images = listed(images)
         self.points = _floats(points)
@@ -54,6 +58,12 @@ class Dataset:
         self.groups = groups.tolist() if isinstance(groups, Tensor | np.ndarray) else list(groups)
         self.ids = [None] * len(self) if ids is None else list(ids)
         self.scales = torch.full((len(self),), torch.nan) if scales is None else _floats(scales).reshape(-1)
+        self.visibility = _column("visibility", visibility, *self.points.shape[:2])
+        self.head_poses = _column("head_poses", head_poses, len(self), 3)
+        if self.visibility is not None and not set(self.visibility.nan_to_num(0).unique().tolist()) <= {0, 1, 2}:
+            raise ValueError("visibility must hold flags: 2 for in view, 1 for covered, 0 for out of sight, or NaN")
+        if np.asarray(visibility.cpu() if isinstance(visibility, Tensor) else visibility).dtype == bool:
+            raise ValueError("visibility must hold flags, of which only 2 is in view; multiply booleans by 2")
         for name in ("images", "boxes", "groups", "ids", "scales"):
             if (column := getattr(self, name)) is not None and len(column) != len(self):
                 raise ValueError(f"{name} must have one entry for each of {len(self)} shapes, got {len(column)}")
@@ -90,9 +100,10 @@ class Dataset:
 
     def select_points(self, indices: Sequence[int]) -> Self:
         """The same objects with only these points, in this order."""
-        return self.with_points(
-            self.points[:, list(self.layout.indices("points", indices))], self.layout.select(indices)
-        )
+        chosen = list(self.layout.indices("points", indices))
+        changed = self.with_points(self.points[:, chosen], self.layout.select(indices))
+        changed.visibility = None if self.visibility is None else self.visibility[:, chosen]
+        return changed
 
     def with_points(self, points: Tensor, layout: Layout) -> Self:
         """The same objects with other (N, K, 2) points."""
@@ -183,6 +194,16 @@ def _floats(values: Any) -> Tensor:
     return (
         torch.as_tensor(values if isinstance(values, Tensor) else np.array(values, np.float32)).detach().float().cpu()
     )
+
+
+def _column(name: str, values: Any, *shape: int) -> Tensor | None:
+    if values is None:
+        return None
+    if (column := _floats(values)).shape != shape:
+        raise ValueError(f"{name} must have the shape {shape}, got {tuple(column.shape)}")
+    if column.isinf().any():
+        raise ValueError(f"{name} must not be infinite; use NaN for unknown")
+    return column
 
 
 def recognise_layout(points: Tensor) -> Layout:

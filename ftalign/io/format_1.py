@@ -42,7 +42,7 @@ TABLES = {"parts", "settings"}
 def migrated(record: dict[str, Any], tensors: Collection[str], place: str = "model") -> dict[str, Any]:
     """A record as format 2 has it. Format 1 gave a tensor as its bare name, which is its `place` in the tree."""
     kind, renamed = KINDS[record["kind"]]
-    new: dict[str, Any] = {"curves": []} if kind == "layout" else {}
+    new: dict[str, Any] = {}
     for key, value in record.items():
         if (inner := f"{place}.{key}") in tensors:
             value = {"kind": "tensor", "name": inner}

@@ -5,8 +5,8 @@ The JSON is a tree of records. Each names its `kind`, and a schema says which cl
 
 import json
 import zlib
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Iterator, Mapping
+from dataclasses import Field, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,9 @@ class Kind(NamedTuple):
 
     cls: type
     keys: str
+
+    def pairs(self) -> Iterator[tuple[str, Field]]:
+        return zip(self.keys.split(), fields(self.cls), strict=True)
 
 
 type Schema = Mapping[str, Kind]
@@ -86,8 +89,9 @@ def _pack(value: Any, place: str, tensors: dict[str, Tensor], kinds: dict[type, 
         return {"kind": "tensor", "name": place}
     if type(value) in kinds:
         name, kind = kinds[type(value)]
-        pairs = zip(kind.keys.split(), (getattr(value, field.name) for field in fields(value)), strict=True)
-        return {"kind": name} | {key: _pack(item, f"{place}.{key}", tensors, kinds) for key, item in pairs}
+        items = ((key, getattr(value, field.name), field.default) for key, field in kind.pairs())
+        stated = {key: item for key, item, default in items if item is not default}
+        return {"kind": name} | {key: _pack(item, f"{place}.{key}", tensors, kinds) for key, item in stated.items()}
     if isinstance(value, nn.ModuleList):
         return {"kind": "list", "items": [_pack(item, f"{place}.{n}", tensors, kinds) for n, item in enumerate(value)]}
     return {"kind": "table", "entries": value} if isinstance(value, Mapping) else value
@@ -103,5 +107,6 @@ def _unpack(value: Any, tensors: dict[str, Tensor], schema: Schema) -> Any:
         case {"kind": "table", "entries": entries}:
             return entries
         case {"kind": name}:
-            return schema[name].cls(*(_unpack(value[key], tensors, schema) for key in schema[name].keys.split()))
+            stated = {field.name: value[key] for key, field in schema[name].pairs() if key in value}
+            return schema[name].cls(**{field: _unpack(item, tensors, schema) for field, item in stated.items()})
     return tuple(value) if isinstance(value, list) else value

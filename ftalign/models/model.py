@@ -30,13 +30,15 @@ AnyDetector = Detector | WholePicture
 
 
 class FitResults(NamedTuple):
-    """(N, K, 2) `points`, (N,) `quality`, (N, K) `confidence`, the (N, 2, 3) transforms of the fits, and (N,) rolls."""
+    """As the fields of `Faces`, and the (N, 2, 3) `transforms` of the fits."""
 
     points: Tensor
     quality: Tensor
     confidence: Tensor
     transforms: Tensor
     angles: Tensor
+    visibility: Tensor | None = None
+    head_pose: Tensor | None = None
 
 
 class FitStarts(NamedTuple):
@@ -70,6 +72,16 @@ class Model(BufferModule):
     quality: QualityModel
     detector: AnyDetector | None
     provenance: Provenance
+    max_objects: int | None = None
+    """The most that a picture can show."""
+
+    @property
+    def has_visibility(self) -> bool:
+        return False
+
+    @property
+    def has_head_pose(self) -> bool:
+        return False
 
     def forward(self, pyramid: Pyramid, starts: FitStarts, near: bool = False) -> Look:
         """Fit a shape to each box. Only a hybrid model saves work on boxes that are already `near` the truth."""

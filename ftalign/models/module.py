@@ -26,7 +26,7 @@ class BufferModule(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Tensor):
-            self.register_buffer(name, value.contiguous())
+            self._buffers[name] = value.contiguous()
         else:
             super().__setattr__(name, nn.ModuleList(value) if isinstance(value, list) else value)
         # Otherwise each read goes through `Module.__getattr__`, which costs as much as a small kernel.

@@ -1,7 +1,7 @@
 """The kinds and keys of a model file.
 
-They belong to the format, and stay when a class or a field is renamed. Keys pair with fields by their order, so any
-other change of the fields needs a new format version and a migration.
+They belong to the format, and stay when a class or a field is renamed. Keys pair with fields by their order, and are
+left out where a field is None or empty by default. Any other change of the fields needs a new version and a migration.
 """
 
 from os import PathLike
@@ -27,8 +27,8 @@ from ftalign.models.quality.second_look import SecondLook
 from ftalign.shapes.layout import Layout
 
 SCHEMA: Schema = {
-    "model": Kind(Model, "method layout landmarks second_look quality detector provenance"),
-    "layout": Kind(Layout, "names mirror_pairs normaliser contours parts five_points curves"),
+    "model": Kind(Model, "method layout landmarks second_look quality detector provenance max_objects"),
+    "layout": Kind(Layout, "names mirror_pairs normaliser contours parts five_points curves optional"),
     "provenance": Kind(Provenance, "data terms settings"),
     "orientation_cells": Kind(OrientationCells, "cell mixing"),
     "hybrid": Kind(Hybrid, "mean layers"),

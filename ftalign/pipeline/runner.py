@@ -91,7 +91,8 @@ class Runner:
     def joined(self, results: list[BatchResult]) -> Faces:
         """Outside inference mode, so that callers get ordinary tensors."""
         found, mean = [result.faces for result in results if result.faces], self.model.landmarks.mean
-        columns = cat_rows(found) if found else FaceColumns.none(len(mean) * self.with_points, self.device)
+        learned = (self.model.has_visibility, self.model.has_head_pose) if self.with_points else ()
+        columns = cat_rows(found) if found else FaceColumns.none(len(mean) * self.with_points, self.device, *learned)
         sizes = tuple(size for result in results for size in result.sizes)
         faces = Faces(**columns._asdict(), layout=self.model.layout, image_sizes=sizes, mean_shape=mean)
         rows = [result.rows for result in results if result.rows is not None]
@@ -123,11 +124,11 @@ class Runner:
         return BatchResult(batch.first, pyramid.host_sizes, faces, rows)
 
     def _align(self, pyramid: Pyramid, boxes: InitialBoxes, first: int) -> FaceColumns:
-        count, angles = len(boxes.boxes), boxes.angles
-        if self.with_points:
-            fits = self.model(pyramid, FitStarts(boxes.image_index, boxes.boxes, angles)).results
-            points, quality, confidence, angles = fits.points, fits.quality, fits.confidence, fits.angles
-        else:
+        count, angles, index = len(boxes.boxes), boxes.angles, boxes.image_index + first
+        if not self.with_points:
             points, confidence = angles.new_zeros(count, 0, 2), angles.new_zeros(count, 0)
             quality = angles.new_full((count,), torch.nan)
-        return FaceColumns(points, boxes.boxes, boxes.scores, quality, confidence, angles, boxes.image_index + first)
+            return FaceColumns(points, boxes.boxes, boxes.scores, quality, confidence, angles, index)
+        fits = self.model(pyramid, FitStarts(boxes.image_index, boxes.boxes, angles)).results
+        found = fits.points, boxes.boxes, boxes.scores, fits.quality, fits.confidence, fits.angles, index
+        return FaceColumns(*found, fits.visibility, fits.head_pose)

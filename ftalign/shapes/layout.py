@@ -23,6 +23,7 @@ class Layout:
     `contours` are the lines to draw; a closed one repeats its first point. `parts` names groups of points.
     `five_points` are the groups whose means face crops align: eyes, nose tip and mouth corners, left first on screen.
     `curves` are runs of semilandmarks, which a TPS file keeps apart from the landmarks.
+    `optional` points may be absent, like a tongue: label files mark them missing where a model does not see them.
     """
 
     names: Sequence[str]
@@ -32,11 +33,13 @@ class Layout:
     parts: Mapping[str, Sequence[int]] | None = None
     five_points: Sequence[Sequence[int]] = ()
     curves: Sequence[Sequence[int]] = ()
+    optional: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(map(str, self.names)))
         for field in ("mirror_pairs", "contours", "five_points", "curves"):
             object.__setattr__(self, field, tuple(self.indices(field, row) for row in getattr(self, field)))
+        object.__setattr__(self, "optional", self.indices("optional", self.optional))
         if self.normaliser is not None:
             object.__setattr__(self, "normaliser", self.indices("normaliser", self.normaliser))
             if len(self.normaliser) != 2 or len(set(self.normaliser)) != 2:
@@ -123,6 +126,7 @@ class Layout:
             parts or None,
             five if len(five := kept(self.five_points)) == 5 else (),
             [run for curve in self.curves if (run := [new[point] for point in curve if point in new])],
+            [new[point] for point in self.optional if point in new],
         )
 
 
