@@ -47,6 +47,16 @@ def mirrored(transforms: Tensor) -> Tensor:
     return transforms * transforms.new_tensor([[1.0, -1.0, -1.0], [-1.0, 1.0, 1.0]])
 
 
+def reflected(transforms: Tensor, where: Tensor) -> Tensor:
+    """The same (N, 2, 3) frames, with their x axes reversed `where` (N,) is true."""
+    return torch.cat([transforms[..., :1] * torch.where(where, -1.0, 1.0)[:, None, None], transforms[..., 1:]], 2)
+
+
+def is_reflection(transforms: Tensor) -> Tensor:
+    """(N,)."""
+    return transforms[:, 0, 0] * transforms[:, 1, 1] < transforms[:, 0, 1] * transforms[:, 1, 0]
+
+
 def upright(transforms: Tensor) -> Tensor:
     """The same frames without their roll."""
     sizes = scale_of(transforms)
@@ -107,6 +117,19 @@ def fit_with(weights: Tensor, target: Tensor) -> Tensor:
 def fit(source: Tensor, target: Tensor) -> Tensor:
     """The least-squares similarities from `source` to `target`, each (N, K, 2) or (K, 2)."""
     return fit_with(fitter(source), target)
+
+
+def fit_or_reflect(source: Tensor, target: Tensor) -> Tensor:
+    """As `fit` from a (K, 2) source to (N, K, 2) shapes, but a reflection where that suits twice as well."""
+    plain, other = fit(source, target), fit(torch.stack([-source[:, 0], source[:, 1]], 1), target)
+    other = torch.cat([-other[..., :1], other[..., 1:]], 2)
+    plain_misfit, other_misfit = ((apply(one, source) - target).flatten(1).norm(dim=1) for one in (plain, other))
+    return torch.where((2 * other_misfit < plain_misfit)[:, None, None], other, plain)
+
+
+def unreflected(transforms: Tensor) -> Tensor:
+    """(N, 2, 3) similarities with the centre, size and downward axis of these, which may be reflections."""
+    return reflected(transforms, is_reflection(transforms))
 
 
 def bounding_boxes(points: Tensor) -> Tensor:
