@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
@@ -70,6 +70,19 @@ class Aligner:
     def layout(self) -> Layout:
         return self.model.layout
 
+    def to(self, device: torch.device | str) -> Self:
+        """Move this aligner to `device`, as a torch module moves, and return it.
+
+        >>> aligner.to("cpu").device
+        device(type='cpu')
+        """
+        device = pick_device(device)
+        if self.compiled:
+            check_compiler(device)
+        with computing(device):
+            self.model.to(device)
+        return self
+
     def __repr__(self) -> str:
         return f"Aligner({self.model.method}, {len(self.layout)} points, on {self.device})"
 
@@ -93,19 +106,24 @@ class Aligner:
         min_score: float = 0.5,
         bgr: bool = False,
         rotations: Sequence[int] | None = None,
+        max_faces: int | None = None,
+        min_quality: float | None = None,
     ) -> Faces:
-        """Faces and landmarks in one picture or many: paths, arrays, tensors or PIL images.
+        """Faces and landmarks in one picture or many: paths, encoded bytes, open files, arrays, tensors or PIL images.
 
         Without `boxes`, faces from `min_size` pixels wide are detected at each quarter turn in `rotations`,
         and kept from `min_score`. The first two default to the model's own: 40 and (0,) for faces.
+        Of those whose fits reach `min_quality`, each picture keeps the `max_faces` with the highest scores. A model
+        of one object a picture keeps one by default, and ranks by score times quality.
         With `boxes`, there is exactly one row for each box, in the caller's order.
-        They are an (n, 4) array for each picture, a flat (N, 4) array with `image_index`, or `Faces`.
+        They are an (n, 4) array, dlib's rectangles or None for each picture, a flat (N, 4) array with `image_index`,
+        or `Faces`. A fifth column holds scores.
         `bgr` says that colour arrays and tensors are in OpenCV's order.
 
         >>> aligner([portrait, portrait]).points.shape
         torch.Size([2, 68, 2])
         """
-        pictures, search = Pictures(images, bgr), Search(min_size, min_score, rotations)
+        pictures, search = Pictures(images, bgr), Search(min_size, min_score, rotations, max_faces, min_quality)
         if boxes is None and image_index is not None:
             raise ValueError("image_index says which image each box is in, but no boxes were given")
         with computing(self.device):
@@ -120,14 +138,16 @@ class Aligner:
         min_score: float = 0.5,
         bgr: bool = False,
         rotations: Sequence[int] | None = None,
+        max_faces: int | None = None,
     ) -> Faces:
         """Boxes, scores and angles alone. Passing the result as `boxes` adds the points.
 
         >>> aligner.detect(portrait, min_size=80).boxes.shape
         torch.Size([1, 4])
         """
+        search = Search(min_size, min_score, rotations, max_faces)
         with computing(self.device):
-            return self._run(Pictures(images, bgr), Search(min_size, min_score, rotations), None, with_points=False)
+            return self._run(Pictures(images, bgr), search, None, with_points=False)
 
     def explain(
         self, images: Any, boxes: Any = None, *, image_index: Any = None, bgr: bool = False, **search: Any
@@ -141,7 +161,7 @@ class Aligner:
         if isinstance(landmarks, Hybrid):
             raise ValueError("the hybrid model regresses its points without maps, so it has none to explain")
         with computing(self.device):
-            boxes = self.detect(pictures.items, bgr=bgr, **search) if boxes is None else boxes
+            boxes = self(pictures.items, bgr=bgr, **search) if boxes is None else boxes
             given = read_boxes(boxes, image_index, len(pictures), self.device)
             if not len(given.boxes):
                 raise ValueError("there is no face to explain")
@@ -160,6 +180,8 @@ class Aligner:
         min_score: float = 0.5,
         bgr: bool = False,
         rotations: Sequence[int] | None = None,
+        max_faces: int | None = None,
+        min_quality: float | None = None,
     ) -> Iterator[Result]:
         """`(source, faces, error)` for each picture or `(picture, boxes)` pair, in order, in bounded memory.
 
@@ -168,7 +190,7 @@ class Aligner:
         >>> [(len(faces), error is None) for _, faces, error in aligner.stream([portrait, "gone.jpg"])]
         [(1, True), (0, False)]
         """
-        runner = Runner(self.model, self.compiled, Search(min_size, min_score, rotations))
+        runner = Runner(self.model, self.compiled, Search(min_size, min_score, rotations, max_faces, min_quality))
         return stream_results(runner, sources, batch_size, bgr)
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -34,6 +34,11 @@ def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: b
     >>> crops.shape
     torch.Size([1, 3, 64, 64])
     """
+    if not isinstance(faces, Faces):
+        raise ValueError(
+            f"faces must be the Faces that an aligner returns, got {type(faces).__name__}; pass `faces`, not "
+            "`faces.points`. For points of your own, pass dataclasses.replace(faces, points=points)"
+        )
     check_framing(size, margin)
     pictures, faces = Pictures(images, bgr, colour_planes), faces.to(faces.boxes.device)
     if len(pictures) != faces.num_images:

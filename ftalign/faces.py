@@ -1,7 +1,8 @@
 """The result of every call."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -67,6 +68,30 @@ class Faces:
     head_pose: Tensor | None = None
     """(N, 3) pitch, yaw and roll in degrees: up, to the picture's left, and clockwise. If the model has learned it."""
 
+    @classmethod
+    def cat(cls, parts: Iterable[Self]) -> Self:
+        """The results of several calls as those of one, on the first's device: each one's pictures follow the last's.
+
+        >>> ftalign.Faces.cat([aligner(portrait), aligner(portrait)]).image_index.tolist()
+        [0, 1]
+        """
+        parts = list(parts)
+        if not parts:
+            raise ValueError("Faces.cat needs at least one Faces")
+        first = parts[0]
+        if len({(part.layout.names, part.points.shape[1], *part._columns()) for part in parts}) > 1:
+            raise ValueError("Faces.cat needs faces with the same points and fields, as from one model and one method")
+        starts = accumulate((part.num_images for part in parts), initial=0)
+        moved = (part.to(first.boxes.device) for part in parts)
+        parts = [
+            replace(part, image_index=part.image_index + start) for part, start in zip(moved, starts, strict=False)
+        ]
+        columns: dict[str, Any] = {
+            name: torch.cat([getattr(part, name) for part in parts]) for name in first._columns()
+        }
+        joined = replace(parts[0], **columns, image_sizes=tuple(size for part in parts for size in part.image_sizes))
+        return joined.numpy() if isinstance(first.boxes, np.ndarray) else joined
+
     @property
     def num_images(self) -> int:
         return len(self.image_sizes)
@@ -86,6 +111,7 @@ class Faces:
             "score": [f"{score:.2f}" for score in shown.scores],
             "quality": [f"{quality:.2f}" for quality in shown.quality],
             "roll": [f"{angle:.0f}°" for angle in shown.angles],
+            **({} if shown.head_pose is None else {"yaw": [f"{yaw:.0f}°" for yaw in shown.head_pose[:, 1]]}),
             "unsure points": (shown.confidence < 0.5).sum(1).tolist(),
         }
         return facts(repr(self), {}) + first_rows(list(columns), list(zip(*columns.values(), strict=True)), len(self))
@@ -127,5 +153,7 @@ class Faces:
 
     def mapped(self, function: Callable[[Any], Any], **changes: Any) -> Self:
         """With `function` applied to every field that has a row for each face, and other fields changed."""
-        names = (name for name in (*FaceColumns._fields, "track_id") if getattr(self, name) is not None)
-        return replace(self, **{name: function(getattr(self, name)) for name in names}, **changes)
+        return replace(self, **{name: function(getattr(self, name)) for name in self._columns()}, **changes)
+
+    def _columns(self) -> list[str]:
+        return [name for name in (*FaceColumns._fields, "track_id") if getattr(self, name) is not None]

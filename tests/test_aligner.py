@@ -3,17 +3,25 @@ import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from io import BytesIO
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 import torch
 from helpers import assert_same, gap
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 
 import ftalign
 from benchmarks.timing import on_threads
 from ftalign.backend import chunks
 from ftalign.pipeline import batches
+from ftalign.pipeline.boxes import read_boxes
+from ftalign.pipeline.runner import Runner
+from ftalign.pipeline.selection import best_rows
 from ftalign.pipeline.threads import Task, ordered_map, worker_pool
 
 BOX = [170.0, 155.0, 360.0, 340.0]
@@ -149,7 +157,12 @@ def test_pictures_may_have_no_boxes(aligner, portrait):
         ({"boxes": [[BOX], [BOX, [0, 0, np.nan, 9]]]}, "box 1 of image 1 holds NaN"),
         ({"boxes": [[[9, 0, 1, 9]], []]}, "box 0 of image 0 is inverted"),
         ({"boxes": [[BOX]]}, "each of 2 images, got 1"),
-        ({"boxes": [[BOX], [[*BOX, 1]]]}, r"boxes\[1\].*\(1, 5\)"),
+        ({"boxes": [[BOX], [[*BOX, 1, 0]]]}, r"boxes\[1\].*\(1, 6\)"),
+        ({"boxes": [[BOX], [[1, *BOX]]]}, "box 0 of image 1 must end in a score"),
+        ({"boxes": [[BOX], [[*BOX, np.nan]]]}, "must end in a score"),
+        ({"max_faces": 0}, "max_faces"),
+        ({"max_faces": 1.5}, "max_faces"),
+        ({"min_quality": 80}, "min_quality"),
         ({"boxes": np.array([BOX, BOX])}, "needs image_index"),
         ({"boxes": [BOX], "image_index": [2]}, "from 0 to 1"),
         ({"boxes": [BOX], "image_index": [0, 1]}, "each of 1 boxes"),
@@ -255,3 +268,93 @@ def test_the_cascade_refuses_a_search_that_would_fill_the_memory(portrait):
     with pytest.raises(ftalign.PictureError, match=r"images\[1\]: too large.* 14 or more"):
         aligner([portrait[::4, ::4], large], min_size=12)
     assert [bool(error) for *_, error in aligner.stream([portrait[::4, ::4], large], min_size=12)] == [False, True]
+
+
+def with_a_ghost(monkeypatch):
+    """Each picture's best score goes to a box on the portrait's uniform."""
+
+    def detect(runner, pyramid):
+        rows = [[20, 450, 140, 570, 0.95], [*BOX, 0.8], [330, 450, 450, 570, 0.6]]
+        return read_boxes([rows] * len(pyramid), None, len(pyramid), pyramid.device)
+
+    monkeypatch.setattr(Runner, "detect", detect)
+
+
+@pytest.mark.parametrize(
+    ("max_objects", "options", "scores"),
+    [
+        (None, {}, [0.95, 0.8, 0.6]),
+        (None, {"max_faces": 2}, [0.95, 0.8]),
+        (None, {"min_quality": 0.5}, [0.8]),
+        (None, {"max_faces": 1, "min_quality": 0.5}, [0.8]),
+        (1, {}, [0.8]),
+        (1, {"max_faces": 5}, [0.95, 0.8, 0.6]),
+        (1, {"min_quality": 1}, []),
+    ],
+)
+def test_each_picture_keeps_its_best_faces(aligner, portrait, monkeypatch, max_objects, options, scores):
+    with_a_ghost(monkeypatch)
+    monkeypatch.setattr(aligner.model, "max_objects", max_objects)
+    results = [*aligner([portrait] * 2, **options).per_image(), next(aligner.stream([portrait], **options)).faces]
+    if "min_quality" not in options:
+        results += aligner.detect([portrait] * 2, **options).per_image()
+    for faces in results:
+        assert faces.scores.tolist() == pytest.approx(scores)
+    assert len(aligner(portrait, [BOX, [0, 0, 50, 50]], **options)) == 2
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(-1, 3))), st.integers(1, 4))
+def test_the_best_rows_are_those_of_a_plain_sort(device, faces, most):
+    index, merit = torch.tensor(faces, dtype=torch.long, device=device).view(-1, 2).T
+    ranked = sorted((row for row in range(len(faces)) if faces[row][1] >= 0), key=lambda row: -faces[row][1])
+    expected = [row for image in range(4) for row in [row for row in ranked if faces[row][0] == image][:most]]
+    assert best_rows(index, merit.float(), most).tolist() == sorted(expected)
+
+
+def test_bytes_and_open_files_are_pictures(aligner, portrait, clean, tmp_path):
+    Image.fromarray(portrait).save(buffer := BytesIO(), "bmp")  # This leaves the buffer at its end.
+    (path := tmp_path / "a.bmp").write_bytes(content := buffer.getvalue())
+    with path.open("rb") as file:
+        forms = [content, bytearray(content), memoryview(content), buffer, file]
+        results = [aligner(content), aligner(file), *aligner(forms).per_image(), *aligner(iter(forms)).per_image()]
+        results += [faces for _, faces, _ in aligner.stream(forms)]
+        assert torch.equal(ftalign.crop(file, clean)[0], ftalign.crop(portrait, clean)[0])
+    for faces in results:
+        assert_same(faces, clean, 0.2)
+    with path.open() as text:
+        errors = [str(error) for *_, error in aligner.stream([b"no picture", file, text])]
+    assert [error.split(": ")[0] for error in errors] == ["sources[0]", str(path), str(path)]
+    assert ("not a picture" in errors[0], "closed" in errors[1], "'rb'" in errors[2]) == (True,) * 3
+
+
+def rectangle(*sides):
+    """With the methods of dlib's."""
+    names = "left", "top", "right", "bottom"
+    return SimpleNamespace(**{name: partial(int, side) for name, side in zip(names, sides, strict=True)})
+
+
+def test_boxes_as_other_detectors_give_them(aligner, portrait):
+    scored = SimpleNamespace(rect=rectangle(*BOX), confidence=1.25)
+    forms = [None, torch.tensor([[*BOX, 0.75]]), [BOX], [rectangle(*BOX)] * 2, rectangle(*BOX), [scored], (*BOX, 0.5)]
+    faces = aligner([portrait] * len(forms), forms)
+    assert faces.image_index.tolist() == [1, 2, 3, 3, 4, 5, 6]
+    assert (faces.boxes.tolist(), faces.scores.tolist()) == ([BOX] * 7, [0.75, 1, 1, 1, 1, 1.25, 0.5])
+    assert [len(aligner(portrait, boxes)) for boxes in ([None], *forms[1:])] == [0, 1, 1, 2, 1, 1, 1]
+    assert aligner([portrait] * 2, [[*BOX, 0.25]], image_index=[1]).scores.tolist() == [0.25]
+    assert len(next(aligner.stream([(portrait, None)])).faces) == 1
+
+
+def test_dlibs_own_rectangles(aligner, portrait):
+    dlib = pytest.importorskip("dlib")
+    forms = [one := dlib.rectangle(*map(int, BOX)), dlib.drectangle(*BOX), dlib.rectangles([one]), [one]]
+    assert [aligner(portrait, boxes).boxes.tolist() for boxes in forms] == [[BOX]] * 4
+    assert aligner([portrait] * 3, [dlib.rectangles(), *forms[2:]]).image_index.tolist() == [1, 2]
+
+
+def test_an_aligner_moves_between_devices(device, portrait, clean):
+    aligner = ftalign.load(device="cpu")
+    assert aligner.to(device) is aligner
+    assert aligner(portrait).points.device.type == device.type
+    assert_same(aligner.to("cpu")(portrait), clean)
+    with pytest.raises(ValueError, match="gpu"):
+        aligner.to("gpu")

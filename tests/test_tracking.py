@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import gap
+from scipy.spatial.transform import Rotation
 
 import ftalign
 from benchmarks import tracking
 from ftalign.io.images import read_grey
 from ftalign.io.video import Video, VideoWriter
+from ftalign.tracking.smoothing import point_speeds, smoothed, smoothed_poses
 
 
 @pytest.fixture(scope="module")
@@ -164,3 +166,80 @@ def test_a_doubtful_fit_needs_a_sure_score_to_start_a_track(aligner, portrait, m
     found = SimpleNamespace(boxes=boxes, angles=boxes.new_zeros(2), scores=boxes.new_full((2,), score))
     monkeypatch.setattr(type(tracker._runner), "detect", lambda *_: found)
     assert tracker(portrait).track_id.tolist() == ids
+
+
+def test_a_blink_of_three_frames_gets_through(aligner):
+    mean = aligner.model.landmarks.mean.cpu().numpy()
+    shown = opened = 200 * mean[None]
+    shut, lids = opened.copy(), [37, 38, 43, 44]
+    shut[0, lids, 1] += 4  # Narrow eyes: the lids close by a fiftieth of the face's width.
+    for measured in [shut] * 3 + [opened] * 3:
+        shown = smoothed(shown, measured, np.float32([200]), point_speeds(mean), 1)
+        assert np.abs(shown - measured).max() < 0.3
+
+
+def test_a_profiles_rotation_is_steadied_and_a_turn_is_followed():
+    random, still = np.random.default_rng(0), Rotation.from_euler("XYZ", [-10, 89.5, 5], degrees=True)
+    noisy = Rotation.from_rotvec(random.normal(0, 0.3, (60, 3)), degrees=True) * still
+    shown, errors = np.float32([[10, 89.5, 5]]), []
+    for measured in (noisy.as_euler("XYZ", degrees=True) * (-1, 1, 1)).astype(np.float32):
+        shown = smoothed_poses(shown, measured[None], 1)
+        errors.append((Rotation.from_euler("XYZ", shown[0] * (-1, 1, 1), degrees=True) * still.inv()).magnitude())
+    assert np.mean(errors) < (noisy * still.inv()).magnitude().mean() / 2
+    for yaw in range(0, 105, 4):
+        shown = smoothed_poses(shown, measured := np.float32([[5, yaw, -3]]), 1)
+        assert np.abs(shown - measured).max() < 0.5
+
+
+def test_pose_and_visibility_are_carried_and_turned_heads_are_searched(aligner, scene, monkeypatch):
+    model, yaws, asked = type(aligner.model), iter([5.0, 30, -25, 10, 0]), []
+
+    def forward(self, pyramid, starts, near=False, fit=model.forward):
+        look = fit(self, pyramid, starts, near)
+        asked.append(near)
+        pose = look.results.quality.new_tensor([[0, next(yaws), 0]])
+        return look._replace(results=look.results._replace(head_pose=pose, visibility=look.results.confidence / 2))
+
+    for name, value in {"forward": forward, "has_head_pose": True, "has_visibility": True}.items():
+        monkeypatch.setattr(model, name, value)
+    tracker = ftalign.Tracker(aligner, min_size=80)
+    results = ftalign.Faces.cat(map(tracker, [scene()] * 5))
+    assert asked == [False, True, False, False, True]
+    assert results.head_pose[:, 1].tolist() == pytest.approx([5, 30, -25, 10, 0], abs=0.1)
+    assert torch.equal(results.visibility, results.confidence / 2)
+
+
+def test_one_object_keeps_one_id_through_cuts_and_losses(aligner, scene, astronaut, monkeypatch):
+    monkeypatch.setattr(aligner.model, "max_objects", 1)
+    tracker, pair = ftalign.Tracker(aligner, min_size=80), np.hstack([scene(), scene()])
+    frames = [scene() * 0, scene(), scene() * 0, scene(170, 60), astronaut, pair, pair]
+    assert ids(tracker, frames) == [[], [0], [], [0], [0], [0], [0]]
+    tracker.reset()
+    assert ids(tracker, [scene()]) == [[1]]
+
+
+def test_a_followed_face_keeps_its_place_and_poor_fits_are_withheld(aligner, scene):
+    left, both = np.hstack([scene() // 2, scene() * 0]), np.hstack([scene() // 2, scene()])
+    tracker = ftalign.Tracker(aligner, min_size=80, max_faces=1, detect_every=1)
+    assert [(faces.boxes[:, 0] < 640).tolist() for faces in map(tracker, [left, both, both])] == [[True]] * 3
+    assert ids(ftalign.Tracker(aligner, min_size=80, min_quality=1), [both]) == [[]]
+
+
+def test_another_detectors_boxes_start_and_confirm_tracks(aligner, scene, monkeypatch):
+    face, elsewhere = aligner.detect(scene()).boxes[0].tolist(), [5, 5, 90, 90]
+    monkeypatch.setattr(aligner.model, "detector", None)
+    tracker = ftalign.Tracker(aligner, min_quality=0.5, max_faces=1, detect_every=1)
+    with pytest.raises(ValueError, match="needs boxes"):
+        tracker(scene())
+    assert tracker(scene(), boxes=[face, elsewhere]).track_id.tolist() == [0, 1]
+    assert ids(tracker, [scene(2), scene(4)]) == [[0], [0]]
+    confirmed = tracker(scene(6), boxes=[[*face, 0.75]])
+    assert (confirmed.track_id.tolist(), confirmed.scores.tolist()) == ([0], [0.75])
+    assert gap(confirmed.points[:, 17:], aligner(scene(6), face).points[:, 17:]) < 1
+    assert ids(tracker, [scene() * 0, scene()]) == [[], []]
+
+
+def test_a_batch_of_frames_is_refused_with_advice(aligner, portrait):
+    for frames in ([portrait] * 2, np.stack([portrait] * 2)):
+        with pytest.raises(ValueError, match="for frame in frames"):
+            ftalign.Tracker(aligner)(frames)

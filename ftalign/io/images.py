@@ -1,7 +1,9 @@
 """Every kind of picture, to upright 8-bit pixels."""
 
 from collections.abc import Iterable, ValuesView
+from io import TextIOBase
 from os import PathLike
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -13,12 +15,34 @@ from ftalign.io.depth import scaled_to_bytes
 from ftalign.io.folders import file_stamp
 from ftalign.io.picture_files import Fetched, PictureError, decode_file, decode_image, file_size
 
-Picture = str | PathLike[str] | Fetched | np.ndarray | Tensor | Image.Image
+Picture = str | PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Fetched | np.ndarray | Tensor | Image.Image
 
 LUMA = (0.299, 0.587, 0.114)
 # Resizing or sharpening a picture of floats overshoots its range a little.
 FLOAT_OVERSHOOT = 0.25
 CHANNELS = (1, 2, 3, 4)
+
+
+def is_encoded(picture: Any) -> bool:
+    """Whether this is a picture file's bytes, or an open file."""
+    return isinstance(picture, bytes | bytearray | memoryview) or hasattr(picture, "read")
+
+
+def take_encoded(picture: Any, name: str) -> Fetched:
+    """A copy of the bytes, or all of an open file. That is left where it was if it can be, to serve again."""
+    if not hasattr(picture, "read"):
+        return Fetched(name, bytes(picture))
+    name = own if isinstance(own := getattr(picture, "name", None), str) else name
+    if isinstance(picture, TextIOBase):
+        raise PictureError(f"{name}: is open as text; open it with the mode 'rb'")
+    try:
+        if not getattr(picture, "seekable", bool)():
+            return Fetched(name, bytes(picture.read()))
+        position, _ = picture.tell(), picture.seek(0)
+        content, _ = picture.read(), picture.seek(position)
+        return Fetched(name, bytes(content))
+    except (OSError, ValueError, TypeError) as error:
+        raise PictureError(f"{name}: cannot be read as an open file ({error})") from error
 
 
 def listed(pictures: Iterable[Picture]) -> list[Picture]:
@@ -33,6 +57,8 @@ def listed(pictures: Iterable[Picture]) -> list[Picture]:
         if isinstance(picture, str | PathLike):
             if stamps.setdefault(picture, stamp := file_stamp(picture)) != stamp:
                 raise PictureError(f"{picture}: was rewritten before it was read; `stream` reads each file in its turn")
+        elif is_encoded(picture):
+            copy = take_encoded(picture, f"images[{number}]")
         elif isinstance(picture, Image.Image):
             copy = Image.fromarray(decode_image(picture, f"images[{number}]", "RGB"))
         elif isinstance(picture, np.ndarray | Tensor):
@@ -46,6 +72,8 @@ def listed(pictures: Iterable[Picture]) -> list[Picture]:
 def _equal(first: Picture, second: Picture) -> bool:
     if isinstance(first, Tensor) and isinstance(second, Tensor):
         return torch.equal(first, second)
+    if isinstance(first, Fetched) and isinstance(second, Fetched):
+        return first.content == second.content
     return np.array_equal(np.asarray(first), np.asarray(second))
 
 
@@ -95,6 +123,8 @@ def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
     """(H, W, C) or (B, H, W, C) uint8. Files and PIL images are decoded to `mode`."""
     if isinstance(picture, str | PathLike | Fetched):
         picture = decode_file(picture, mode)
+    elif is_encoded(picture):
+        picture = decode_file(take_encoded(picture, name), mode)
     elif isinstance(picture, Image.Image):
         picture = decode_image(picture, name, mode)
     if isinstance(picture, np.ndarray):
@@ -102,7 +132,9 @@ def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
     elif isinstance(picture, Tensor):
         pixels = _from_tensor(picture, name)
     else:
-        raise PictureError(f"{name}: expected a path, array, tensor or PIL image, got {type(picture).__name__}")
+        raise PictureError(
+            f"{name}: expected a path, bytes, open file, array, tensor or PIL image, got {type(picture).__name__}"
+        )
     if 0 in pixels.shape[-3:]:
         raise PictureError(f"{name}: has no pixels, its shape is {tuple(picture.shape)}")
     return _to_uint8(pixels, name)

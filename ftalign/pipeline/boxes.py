@@ -1,15 +1,19 @@
 """The boxes that callers bring, in all their forms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.backend.transfer import upload
 from ftalign.faces import Faces
 from ftalign.shapes.boxes import MAX_COORDINATE, as_boxes, check_boxes, check_in_pixels
+
+# dlib's scores pass 1. A fifth column beyond this holds something else, such as the y2 of torchvision's regions.
+LARGEST_SCORE = 10
 
 
 class InitialBoxes(NamedTuple):
@@ -34,11 +38,14 @@ class InitialBoxes(NamedTuple):
         on_host = per_image[0].on_host if len(per_image) == 1 else None
         return cls(index, boxes, scores, angles, on_host, max(one.largest for one in per_image))
 
+    def take(self, rows: Tensor) -> InitialBoxes:
+        index, boxes, scores, angles = (column.index_select(0, rows) for column in self[:4])
+        return InitialBoxes(index, boxes, scores, angles, None, self.largest)
+
     def within(self, first: int, count: int) -> tuple[Tensor, InitialBoxes]:
         """The rows that lie in `count` pictures from `first`, and their boxes as if those were the only pictures."""
-        rows = rows_within(self.image_index, first, count)
-        index, boxes, scores, angles = (column.index_select(0, rows) for column in self[:4])
-        return rows, InitialBoxes(index - first, boxes, scores, angles, None, self.largest)
+        taken = self.take(rows := rows_within(self.image_index, first, count))
+        return rows, taken._replace(image_index=taken.image_index - first)
 
     def check_against(self, sizes: Sequence[tuple[int, int]], name: str = "boxes") -> None:
         """Raise if no box can be meant as pixels of its picture, given each picture's width and height."""
@@ -62,12 +69,12 @@ def read_boxes(boxes: Any, image_index: Any, num_images: int, device: torch.devi
         faces = boxes.to(device)
         return InitialBoxes(faces.image_index, check_boxes(faces.boxes), faces.scores, faces.angles)
     if image_index is None:
-        index, flat = _flatten(boxes, num_images)
-        check_boxes(flat, lambda row: f"box {row - int((index < index[row]).sum())} of image {int(index[row])}")
+        index, rows = _flatten(boxes, num_images)
+        flat, given = _checked(rows, lambda row: f"box {row - (index < index[row]).sum()} of image {index[row]}")
     else:
-        flat = check_boxes(_on_host(as_boxes(boxes, "boxes")))
+        flat, given = _checked(_on_host(_as_rows(boxes, "boxes")), "boxes[{}]".format)
         index = _check_index(image_index, len(flat), num_images)
-    columns = index, flat, np.ones(len(flat), np.float32), np.full(len(flat), np.nan, np.float32)
+    columns = index, flat, given, np.full(len(flat), np.nan, np.float32)
     image_index, boxes, scores, angles = (upload(column, device) for column in columns)
     return InitialBoxes(
         image_index, boxes, scores, angles, (index, flat), float((flat[:, 2:] - flat[:, :2]).max(initial=0))
@@ -79,19 +86,58 @@ def _on_host(values: Any) -> np.ndarray:
     return values.cpu().numpy().copy() if isinstance(values, Tensor) else np.array(values)
 
 
+def _checked(rows: np.ndarray, name_row: Callable[[int], str]) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 4) or (N, 5) rows, as their boxes and their scores."""
+    if rows.shape[1] == 4:
+        return check_boxes(rows, name_row), np.ones(len(rows), np.float32)
+    if not (plausible := abs(rows[:, 4]) <= LARGEST_SCORE).all():
+        row = int(plausible.argmin())
+        raise ValueError(
+            f"{name_row(row)} must end in a score, such as 0.9, got {rows[row].tolist()}; "
+            "divide percentages by 100, and pass a column of pictures as image_index="
+        )
+    return check_boxes(rows[:, :4].copy(), name_row), rows[:, 4].copy()
+
+
+def _is_rectangle(box: Any) -> bool:
+    """Whether this is dlib's, from either of its detectors."""
+    return callable(getattr(getattr(box, "rect", box), "left", None))
+
+
+def _as_rows(boxes: Any, name: str) -> Any:
+    """One picture's boxes, as (n, 4) or (n, 5)."""
+    if not isinstance(boxes, np.ndarray | Tensor):
+        boxes = [] if boxes is None else [boxes] if _is_rectangle(boxes) else boxes
+        if isinstance(boxes, Iterable) and (rows := list(boxes)) and all(map(_is_rectangle, rows)):
+            sides = (getattr(box, "rect", box) for box in rows)
+            boxes = [
+                (at.left(), at.top(), at.right(), at.bottom(), getattr(box, "confidence", 1))
+                for at, box in zip(sides, rows, strict=True)
+            ]
+    return as_boxes(boxes, name, scored=True)
+
+
 def _flatten(boxes: Any, num_images: int) -> tuple[np.ndarray, np.ndarray]:
-    if not isinstance(boxes, Tensor | np.ndarray | Sequence):
+    boxes = [boxes] if _is_rectangle(boxes) else boxes
+    # dlib's lists are no `Sequence`.
+    if isinstance(boxes, Mapping) or not (isinstance(boxes, Sized) and hasattr(boxes, "__getitem__")):
         raise ValueError(f"boxes must be an (n, 4) array for each image, or Faces, got {type(boxes).__name__}")
-    # One box has four entries, so a single entry can only be the one picture's array.
-    if num_images == 1 and len(boxes) != 1:
-        boxes = [boxes]
-    elif num_images > 1 and getattr(boxes, "ndim", None) == 2:
+    entries: Any = boxes
+    # One box has four or five entries, so a single entry can only be the one picture's array.
+    if num_images == 1 and len(entries) != 1:
+        entries = [entries]
+    elif num_images > 1 and getattr(entries, "ndim", None) == 2:
         raise ValueError(f"a flat array of boxes for {num_images} images needs image_index=, to say whose they are")
-    if len(boxes) != num_images:
-        raise ValueError(f"boxes must have one (n, 4) array for each of {num_images} images, got {len(boxes)}")
-    arrays = [as_boxes(array, f"boxes[{image}]") for image, array in enumerate(boxes)]
+    if len(entries) != num_images:
+        raise ValueError(f"boxes must have one (n, 4) array for each of {num_images} images, got {len(entries)}")
+    if getattr(entries, "ndim", None) == 3 and num_images:
+        rows = _on_host(as_boxes(entries.reshape(num_images * entries.shape[1], entries.shape[2]), "boxes", True))
+        return np.arange(num_images).repeat(entries.shape[1]), rows
+    arrays = [_as_rows(array, f"boxes[{image}]") for image, array in enumerate(entries)]
     index = np.arange(num_images).repeat([array.shape[0] for array in arrays])
     filled = [array for array in arrays if array.shape[0]] or [as_boxes([], "boxes")]
+    if len({array.shape[1] for array in filled}) > 1:
+        filled = [F.pad(torch.as_tensor(array), (0, 5 - array.shape[1]), value=1) for array in filled]
     if device := next((array.device for array in filled if isinstance(array, Tensor)), None):
         return index, _on_host(torch.cat([upload(array, device) for array in filled]))
     return index, np.concatenate(filled)

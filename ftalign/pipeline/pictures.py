@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ftalign.io.images import listed, read_colour, read_grey
+from ftalign.io.images import is_encoded, listed, read_colour, read_grey, take_encoded
 from ftalign.io.picture_files import Fetched, PictureError, decode_reduced
 from ftalign.kernels.pyramid import Grey, Reduced
 from ftalign.pipeline.batches import BATCH_PICTURES, BATCH_PIXELS, Batch, decoded_batches
@@ -20,9 +20,13 @@ from ftalign.pipeline.threads import Task
 
 def is_one_input(images: Any) -> bool:
     """Whether this is a picture or a batched array, as opposed to a collection of pictures."""
-    return isinstance(images, str | bytes | PathLike | np.ndarray | Tensor | Image.Image) or not isinstance(
-        images, Iterable
-    )
+    one = isinstance(images, str | PathLike | Fetched | np.ndarray | Tensor | Image.Image)
+    return one or is_encoded(images) or not isinstance(images, Iterable)
+
+
+def is_batch(images: Any) -> bool:
+    """Whether this is a collection of pictures, or an array of more than one."""
+    return not is_one_input(images) or (getattr(images, "ndim", None) == 4 and len(images) != 1)
 
 
 def read_one(picture: Any, name: str, bgr: bool) -> Tensor:
@@ -78,5 +82,6 @@ class Pictures:
             first += len(pictures)
 
     def _start(self, level: int, index: int, item: Any) -> Grey | Task[Grey]:
+        item = take_encoded(item, self.name(index)) if is_encoded(item) else item
         work = partial(self.read or partial(read_reduced, level=level), item, self.name(index), self.bgr)
-        return Task(work) if isinstance(item, str | PathLike) and len(self) > 1 else work()
+        return Task(work) if isinstance(item, str | PathLike | Fetched) and len(self) > 1 else work()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ftalign.backend.chunks import cat_rows
+from ftalign.backend.chunks import cat_rows, take_rows
 from ftalign.backend.compiling import compiling
 from ftalign.backend.memory import NO_ROOM, is_out_of_memory
 from ftalign.faces import FaceColumns, Faces
@@ -21,12 +21,15 @@ from ftalign.models.model import Detector, FitStarts, Model
 from ftalign.pipeline.batches import Batch
 from ftalign.pipeline.boxes import InitialBoxes
 from ftalign.pipeline.search import Search
+from ftalign.pipeline.selection import best_rows
 from ftalign.pipeline.threads import Task, ordered_map, worker_count, worker_pool
 from ftalign.shapes import similarity
 from ftalign.shapes.boxes import MAX_COORDINATE
 
 # Pyramids have only the levels that faces this much larger or smaller than their boxes would need.
 LEEWAY = 1.5
+# Where a picture shows one object, this many more candidates than are wanted are fitted, to choose among.
+SPARE_CANDIDATES = 7
 
 
 class PictureMemoryError(torch.OutOfMemoryError, MemoryError):
@@ -62,6 +65,15 @@ class Runner:
     @property
     def device(self) -> torch.device:
         return self.model.landmarks.mean.device
+
+    @property
+    def max_faces(self) -> int | None:
+        return self.search.max_faces or self.model.max_objects
+
+    @property
+    def ranks_by_fit(self) -> bool:
+        """Whether quality counts beside the score. A detector trained on a few pictures often prefers a ghost."""
+        return self.model.max_objects == 1
 
     def workers(self, pictures: int) -> int:
         return worker_count(self.device, self.compiled) if pictures > 1 else 1
@@ -117,18 +129,37 @@ class Runner:
         depth = level_for(LEEWAY * (given.largest if given else MAX_COORDINATE) / self.model.resolutions[0])
         with torch.inference_mode(), compiling(self.compiled):
             pyramid, rows = build_pyramid(batch.stacks, self.device, depth), None
-            boxes = given or self.detect(pyramid)
-            if given is not None and len(pyramid) < pictures:
-                rows, boxes = given.within(batch.first, len(pyramid))
-            faces = self._align(pyramid, boxes, batch.first) if len(boxes.boxes) else None
+            if given is None:
+                faces = self._find(pyramid, batch.first)
+            else:
+                rows, boxes = given.within(batch.first, len(pyramid)) if len(pyramid) < pictures else (None, given)
+                faces = self._align(pyramid, boxes, batch.first) if len(boxes.boxes) else None
         return BatchResult(batch.first, pyramid.host_sizes, faces, rows)
 
+    def _find(self, pyramid: Pyramid, first: int) -> FaceColumns | None:
+        found, least = self.detect(pyramid), self.search.min_quality
+        if not (count := len(found.boxes)):
+            return None
+        most = min(self.max_faces or count, count)
+        if (candidates := most + SPARE_CANDIDATES * self.ranks_by_fit) < count and not least:
+            found = found.take(best_rows(found.image_index, found.scores, candidates))
+        if not least and not (self.ranks_by_fit and most < count):
+            return self._align(pyramid, found, first) if self.with_points else _bare(found, first)
+        faces = self._align(pyramid, found, first)
+        merit = faces.scores * faces.quality if self.ranks_by_fit else faces.scores
+        rows = best_rows(faces.image_index, merit.masked_fill(faces.quality < (least or 0), -1), most)
+        return take_rows(faces, rows) if self.with_points else _bare(found.take(rows), first)
+
     def _align(self, pyramid: Pyramid, boxes: InitialBoxes, first: int) -> FaceColumns:
-        count, angles, index = len(boxes.boxes), boxes.angles, boxes.image_index + first
-        if not self.with_points:
-            points, confidence = angles.new_zeros(count, 0, 2), angles.new_zeros(count, 0)
-            quality = angles.new_full((count,), torch.nan)
-            return FaceColumns(points, boxes.boxes, boxes.scores, quality, confidence, angles, index)
+        angles, index = boxes.angles, boxes.image_index + first
         fits = self.model(pyramid, FitStarts(boxes.image_index, boxes.boxes, angles)).results
         found = fits.points, boxes.boxes, boxes.scores, fits.quality, fits.confidence, fits.angles, index
         return FaceColumns(*found, fits.visibility, fits.head_pose)
+
+
+def _bare(boxes: InitialBoxes, first: int) -> FaceColumns:
+    """Faces without points."""
+    count, angles = len(boxes.boxes), boxes.angles
+    points, confidence = angles.new_zeros(count, 0, 2), angles.new_zeros(count, 0)
+    quality = angles.new_full((count,), torch.nan)
+    return FaceColumns(points, boxes.boxes, boxes.scores, quality, confidence, angles, boxes.image_index + first)

@@ -10,7 +10,8 @@ from torch import Tensor
 from ftalign.backend.devices import computing
 from ftalign.backend.memory import NO_ROOM, is_out_of_memory
 from ftalign.faces import Faces
-from ftalign.io.picture_files import fetch
+from ftalign.io.images import is_encoded, take_encoded
+from ftalign.io.picture_files import Fetched, PictureError, fetch
 from ftalign.kernels.pyramid import Grey
 from ftalign.pipeline.batches import BATCH_PICTURES, Batch, decoded_batches
 from ftalign.pipeline.boxes import InitialBoxes, read_boxes
@@ -58,11 +59,16 @@ def _start(runner: Runner, bgr: bool, listed: bool, number: int, source: Any) ->
         try:
             if boxes is not None:
                 job = job._replace(boxes=InitialBoxes.join([read_boxes(boxes, None, 1, runner.device)]))  # A copy.
+            picture = take_encoded(picture, job.name) if is_encoded(picture) else picture
         except ValueError as error:
-            return job._replace(error=named(error, job.name))
-        if is_file:
+            return job._replace(error=error if isinstance(error, PictureError) else named(error, job.name))
+        if is_file or isinstance(picture, Fetched):
             level = 0 if job.boxes else runner.finest_level()
-            return Task(partial(_decoded, job, picture if listed else fetch(picture), bgr, level))
+            return Task(
+                partial(
+                    _decoded, job, picture if listed or isinstance(picture, Fetched) else fetch(picture), bgr, level
+                )
+            )
         job = _decoded(job, picture, bgr, 0)
         return job._replace(picture=job.picture.clone()) if isinstance(job.picture, Tensor) else job
 

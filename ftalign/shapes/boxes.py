@@ -8,14 +8,12 @@ from torch import Tensor
 
 # float32 resolves whole pixels up to about here.
 MAX_COORDINATE = 1e7
-
-
 # Detectors that give fractions of a picture let a box hang this far over its edge.
 OVERHANG = 0.5
 
 
-def as_boxes(boxes: Any, name: str) -> Any:
-    """(n, 4) float32, from an (n, 4), (4,) or empty array, tensor or list.
+def as_boxes(boxes: Any, name: str, scored: bool = False) -> Any:
+    """(n, 4) float32, from an (n, 4), (4,) or empty array, tensor or list. If `scored`, it may have a fifth column.
 
     Only tensors stay tensors, since NumPy checks a few numbers several times faster.
     """
@@ -26,11 +24,11 @@ def as_boxes(boxes: Any, name: str) -> Any:
             boxes = np.array(boxes, dtype=np.float32)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be an (n, 4) array of x1, y1, x2, y2: {error}") from error
-    if boxes.shape in ((0,), (4,)):
-        boxes = boxes.reshape(boxes.shape[0] // 4, 4)
-    if boxes.ndim != 2 or boxes.shape[1] != 4:
-        raise ValueError(f"{name} must be an (n, 4) array of x1, y1, x2, y2, got shape {tuple(boxes.shape)}")
-    return boxes
+    rows = boxes if boxes.ndim != 1 else boxes[None] if boxes.shape[0] else boxes.reshape(0, 4)
+    if rows.ndim != 2 or rows.shape[1] not in (4, 4 + scored):
+        columns = "x1, y1, x2, y2" + ", or (n, 5) with scores" * scored
+        raise ValueError(f"{name} must be an (n, 4) array of {columns}, got shape {tuple(boxes.shape)}")
+    return rows
 
 
 def check_boxes[Array: (Tensor, np.ndarray)](

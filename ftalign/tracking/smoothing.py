@@ -1,17 +1,30 @@
-"""A filter that steadies still points and lets moving ones go."""
+"""Filters that steady what is still and let go of what moves."""
 
 import numpy as np
+import torch
 
+from ftalign.shapes.head_pose import to_poses, to_rotations
 from ftalign.tracking.tracks import as_complex
 
 # The share of a new measurement that a still point takes.
 GAIN_AT_REST = 0.12
-# In box widths a frame: the speeds of a whole face and of one point at which half of the smoothing is gone.
-FACE_SPEED, POINT_SPEED = 0.006, 0.025
+# Speeds at which half of the smoothing is gone. A whole face's, in box widths a frame, and a head's, in degrees.
+FACE_SPEED, TURN_SPEED = 0.006, 1.5
+# One point's: this share of the way to its nearest neighbour, within these box widths.
+NEIGHBOUR_SHARE, POINT_SPEEDS = 0.12, (0.007, 0.025)
 
 
-def smoothed(before: np.ndarray, measured: np.ndarray, sizes: np.ndarray, strength: float) -> np.ndarray:
-    """The next (N, K, 2) points of faces that are (N,) pixels wide.
+def point_speeds(mean_shape: np.ndarray) -> np.ndarray:
+    """(K,) for a (K, 2) shape. Points lie close where small moves matter, as on lids, which a blink barely moves."""
+    apart = np.abs(as_complex(mean_shape[:, None] - mean_shape))
+    np.fill_diagonal(apart, np.inf)
+    return (NEIGHBOUR_SHARE * apart.min(1)).clip(*POINT_SPEEDS)
+
+
+def smoothed(
+    before: np.ndarray, measured: np.ndarray, sizes: np.ndarray, speeds: np.ndarray, strength: float
+) -> np.ndarray:
+    """The next (N, K, 2) points of faces that are (N,) pixels wide, given the `point_speeds`.
 
     Noise moves points independently and cancels in their mean, so a face that moves as a whole is let go early.
     """
@@ -22,5 +35,23 @@ def smoothed(before: np.ndarray, measured: np.ndarray, sizes: np.ndarray, streng
     # Turning and zooming leave the mean where it is.
     spin = (centred.conj() * relative).mean(1) / (centred.std(1) + 1e-9)
     face = (np.abs(relative.mean(1)) ** 2 + np.abs(spin) ** 2) / FACE_SPEED**2
-    speed = face[:, None] + np.abs(relative / POINT_SPEED) ** 2
-    return before + moves * (1 - (1 - GAIN_AT_REST) / (1 + speed**2))[..., None].astype(np.float32)
+    return before + moves * _gain(face[:, None] + np.abs(relative / speeds) ** 2)[..., None]
+
+
+def smoothed_poses(before: np.ndarray, measured: np.ndarray, strength: float) -> np.ndarray:
+    """The next (N, 3) head poses, or (N, 0) for none. Rotations are averaged, since pitch and roll trade off."""
+    if not strength or not measured.size:
+        return measured
+    old, new = to_rotations(torch.from_numpy(np.stack([before, measured]))).numpy()
+    # Rotations that are a small angle apart differ by root 2 times that angle.
+    squares = np.square(np.rad2deg(new - old) / (strength * TURN_SPEED)).sum((1, 2)) / 2
+    left, _, right = np.linalg.svd(old + (new - old) * _gain(squares)[:, None, None])
+    poses = to_poses(torch.from_numpy(left @ right)).numpy()
+    # The same rotations with a yaw beyond 90 degrees, which a head turned past its profile has.
+    twins = (poses * np.float32([1, -1, 1])) % 360 - 180
+    nearness = [np.cos(np.deg2rad(angles - measured)).sum(1, keepdims=True) for angles in (poses, twins)]
+    return np.where(nearness[0] >= nearness[1], poses, twins)
+
+
+def _gain(squared_speeds: np.ndarray) -> np.ndarray:
+    return (1 - (1 - GAIN_AT_REST) / (1 + squared_speeds**2)).astype(np.float32)

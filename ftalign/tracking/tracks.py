@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ftalign.kernels.suppression import box_overlap
+from ftalign.models.model import FitResults, Model
 from ftalign.shapes import similarity
 
 # Boxes that overlap by more show one face.
@@ -13,19 +14,33 @@ SAME_FACE = 0.5
 
 
 class Fits(NamedTuple):
-    """N fits: (N, K, 2) `points`, and their (N, 2, 3) `transforms`."""
+    """N fits: (N, K, 2) `points`, and their (N, 2, 3) `transforms`. What a model has not learned is (N, 0)."""
 
     points: np.ndarray
     quality: np.ndarray
     confidence: np.ndarray
     transforms: np.ndarray
+    visibility: np.ndarray
+    head_pose: np.ndarray
+
+    @classmethod
+    def of(cls, results: FitResults) -> Self:
+        columns, nothing = (getattr(results, name) for name in cls._fields), np.zeros((len(results.points), 0), "f")
+        return cls(*(nothing if column is None else column.cpu().numpy() for column in columns))
+
+    @classmethod
+    def none(cls, model: Model) -> Self:
+        count = len(model.layout)
+        shapes = (count, 2), (), (count,), (2, 3), (count * model.has_visibility,), (3 * model.has_head_pose,)
+        return cls(*(np.zeros((0, *shape), np.float32) for shape in shapes))
 
 
 class Tracks(NamedTuple):
-    """T tracks: their last `fits`, the (T, K, 2) `shown` points, and the frames in which each was last found."""
+    """T tracks: their last `fits`, the steadied `points` and `head_pose`, and the frames of their last finds."""
 
     fits: Fits
-    shown: np.ndarray
+    points: np.ndarray
+    head_pose: np.ndarray
     ids: np.ndarray
     scores: np.ndarray
     detected_at: np.ndarray
@@ -33,7 +48,7 @@ class Tracks(NamedTuple):
 
     @classmethod
     def start(cls, fits: Fits, ids: np.ndarray, scores: np.ndarray, frame: int) -> Self:
-        return cls(fits, fits.points, ids, scores, np.full_like(ids, frame), np.full_like(ids, frame))
+        return cls(fits, fits.points, fits.head_pose, ids, scores, np.full_like(ids, frame), np.full_like(ids, frame))
 
     def take(self, rows: Any) -> Self:
         return type(self)(Fits(*(column[rows] for column in self.fits)), *(column[rows] for column in self[1:]))
