@@ -147,7 +147,7 @@ def test_a_missing_picture_is_not_replaced_by_its_namesake(folder, left, right):
         read(folder, "l.csv", WIDE.replace("sub/b.png", f"{right}/b.png").replace("a.png", f"{left}/b.png"))
 
 
-@pytest.mark.parametrize("name", WRITABLE)
+@pytest.mark.parametrize("name", [name for name in WRITABLE if FORMATS[name].write])
 @settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(seed=st.integers(0, 999), identity=st.sampled_from(["7", "=1+1", 'a,"b" <&>', "'-x", "größe"]))
 def test_every_format_reads_back_what_it_wrote(folder, name, seed, identity):

@@ -60,9 +60,9 @@ def align(
     everywhere = drawing_paths(sources.pictures, draw) if draw else {}
     drawings, reads = {name: everywhere[name] for name in pictures if name in everywhere}, [*sources.files(), model]
     file, drawn = None if is_stream(output) else output, list(set(drawings.values()))
-    files = [file, *(earlier_files(file, whole_format, pictures) if whole_format else ())] if file else []
+    files = list({file, *(earlier_files(file, whole_format, pictures) if whole_format else ())}) if file else []
     check_outputs([*files, *drawn], reads, overwrite or bool(resume and file))
-    check_writable([] if whole_format and whole_format.single else files)
+    check_writable([] if whole_format and whole_format.in_folder else files)
     aligner = ftalign.load(model, device, compile, detector=detector)
     if aligner.model.detector is None and boxes is None and not all(map(sources.are_results, pictures)):
         raise ValueError(f"{model} has no detector, so it needs --boxes")

@@ -8,11 +8,11 @@ import typer
 import ftalign
 from ftalign.cli import options
 from ftalign.cli.labelled import read_data, training_config
-from ftalign.cli.outputs import check_ending, check_outputs, check_writable
+from ftalign.cli.outputs import check_ending, check_outputs, check_writable, print_message
 
 
 def evaluate(
-    data: options.Data,
+    data: options.DataAndCorrections,
     model: Annotated[
         str | None, typer.Option(help="A shipped model's name, or a model file. By default hybrid.")
     ] = None,
@@ -24,6 +24,7 @@ def evaluate(
     y_up: options.YUp = None,
     pictures: options.Pictures = None,
     curves: options.Curves = False,
+    split: options.Split = None,
     boxes: options.Boxes = None,
     method: Annotated[str | None, typer.Option(help="With --folds: hybrid, parts or hierarchy.")] = None,
     detector: options.Detector = None,
@@ -34,12 +35,16 @@ def evaluate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure a model on labelled pictures, or cross-validate training on them, and print the figures as JSON."""
+    from ftalign.data.labels.finding import held_out_split
+
     if folds is None and any(option is not None for option in (method, detector, config, seed)):
         raise ValueError("--method, --detector, --config and --seed are for training, so they need --folds")
     if folds is not None and model is not None:
         raise ValueError("--folds trains its own models, so it takes --method and not --model")
     check_ending(report, "a web page", ".html", ".htm")
-    labelled, reads = read_data(data, boxes, layout, group, points, y_up, pictures, curves)
+    if folds is None and split is None and (split := held_out_split(data[0])):
+        print_message(f"{data[0]}: its {split} split is measured on; --split chooses")
+    labelled, reads = read_data(data, boxes, layout, group, points, y_up, pictures, curves, split)
     if report is not None:
         check_outputs([report], [*reads, config or "", model or ""], overwrite)
         check_writable([report])

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def read_data(
-    data: Path,
+    data: list[Path],
     boxes: Path | None,
     layout: Path | None,
     group: str | None,
@@ -19,13 +19,16 @@ def read_data(
     y_up: bool | None,
     pictures: Path | None,
     curves: bool,
+    split: str | None,
 ) -> tuple[ftalign.Dataset, list[str | Path]]:
     """The data set, and every file that it is made of."""
-    from ftalign.data.labels.reading import label_files
+    from ftalign.data.labels.finding import label_files
 
-    labelled = ftalign.read_dataset(data, boxes, layout, group=group, y_up=y_up, pictures=pictures, curves=curves)
+    labelled = ftalign.read_dataset(
+        data, boxes, layout, group=group, y_up=y_up, pictures=pictures, curves=curves, split=split
+    )
     files: list[str | Path] = [
-        *label_files(data),
+        *(file for path in data for file in label_files(path)),
         *filter(None, (boxes, layout)),
         *map(labelled.name, range(len(labelled))),
     ]

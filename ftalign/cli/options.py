@@ -28,15 +28,33 @@ MinQuality = Annotated[
         min=0, max=1, help="The lowest quality to keep. By default 0.01 in formats that cannot hold it, else 0."
     ),
 ]
+MinFoundQuality = Annotated[
+    float | None, typer.Option(min=0, max=1, help="The lowest quality to keep. It is the fit's, not the photo's.")
+]
+MaxFaces = Annotated[
+    int | None, typer.Option(min=1, help="The most faces to keep in a picture, by score. By default the model's limit.")
+]
+MaxTurn = Annotated[
+    float | None, typer.Option(min=0, max=180, help="The largest absolute yaw to keep, in degrees. Needs head pose.")
+]
+DrawPose = Annotated[bool, typer.Option("--draw-pose", help="With --draw, also draw the axes of each head.")]
 FaceDetector = Annotated[
     Literal["network", "cascade"] | None,
     typer.Option("--detector", help="A shipped face detector, in place of the model's own."),
 ]
 Rotations = Annotated[str | None, typer.Option(help="The quarter turns to search, such as 0,90,270.")]
 
-Data = Annotated[Path, typer.Argument(help="A TPS, CSV, dlib XML or COCO file, or a folder of .pts or .asf files.")]
+LABELS = "A TPS, CSV, dlib XML or COCO file, or a folder of DeepLabCut, YOLO pose, LabelMe, .pts or .asf labels."
+Data = Annotated[Path, typer.Argument(help=LABELS)]
+DataAndCorrections = Annotated[list[Path], typer.Argument(help=f"{LABELS} Later ones correct earlier ones.")]
+Split = Annotated[
+    str | None, typer.Option(help="Of a YOLO set: train, val or test. By default train, or val to measure a model on.")
+]
 Format = Annotated[
-    str | None, typer.Option("--format", help="pts, asf, xml, tps, coco, csv or csv-long; by default the ending of -o.")
+    str | None,
+    typer.Option(
+        "--format", help="pts, asf, xml, tps, coco, csv, csv-long, dlc, yolo or labelme; by default the ending of -o."
+    ),
 ]
 YUp = Annotated[
     bool | None, typer.Option("--y-up/--y-down", help="Which way y counts. By default up in TPS, down in CSV.")
@@ -60,12 +78,18 @@ ReportFile = Annotated[
 ]
 
 
-def search_options(min_size: float | None, min_score: float, rotations: str | None) -> dict[str, Any]:
+def search_options(
+    min_size: float | None,
+    min_score: float,
+    rotations: str | None,
+    max_faces: int | None = None,
+    min_quality: float | None = None,
+) -> dict[str, Any]:
     try:
         turns = None if rotations is None else [int(turn) for turn in rotations.split(",")]
     except ValueError:
         raise ValueError(f"--rotations must be degrees with commas, such as 0,90, got {rotations!r}") from None
-    return asdict(Search(min_size, min_score, turns))
+    return asdict(Search(min_size, min_score, turns, max_faces, min_quality))
 
 
 def point_list(text: str, count: int) -> list[int]:

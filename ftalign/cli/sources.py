@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ftalign.cli.outputs import print_message
 from ftalign.data.tables import NOT_UTF8, is_utf8, read_text
 from ftalign.io.folders import find_pictures, mirrored_paths
+from ftalign.io.unsupported import unsupported
 
 if TYPE_CHECKING:
     from ftalign.aligner import Aligner
     from ftalign.data.labels.specimens import Specimen
+    from ftalign.io.picture_files import Fetched
 
 DRAWN_AS_THEY_ARE = (".jpg", ".jpeg", ".png")
 # Files that lie beside pictures, and that nobody takes for one.
 COMPANIONS = {".txt", ".md", ".db", ".ini", ".xmp", ".job", ".pts", ".asf", ".tps", ".csv", ".xml", ".json", ".jsonl"}
+COMPANIONS |= {".yaml", ".yml", ".h5", ".cache"}
 
 
 class Sources(NamedTuple):
@@ -31,6 +34,10 @@ class Sources(NamedTuple):
     def files(self) -> list[str | Path]:
         return [*self.pictures, *self.label_files, *self.other_files]
 
+    def picture(self, name: str) -> str | Fetched:
+        """Its name, or its bytes if only a label file holds it."""
+        return (self.listed[name][0].embedded if name in self.listed else None) or name
+
     def are_results(self, name: str) -> bool:
         return name in self.listed and all(one.box and one.measures() for one in self.listed[name])
 
@@ -39,8 +46,8 @@ class Sources(NamedTuple):
         from ftalign.cli.records import as_faces
 
         if self.boxes is not None:
-            return name, self.boxes.get(Path(name).resolve(), [])
-        return (name, as_faces(self.listed[name], aligner)) if self.are_results(name) else name
+            return self.picture(name), self.boxes.get(Path(name).resolve(), [])
+        return (name, as_faces(self.listed[name], aligner)) if self.are_results(name) else self.picture(name)
 
 
 def gather_sources(inputs: Sequence[str], listing: Path | None, boxes: Path | None, written: Path | None) -> Sources:
@@ -62,6 +69,9 @@ def gather_sources(inputs: Sequence[str], listing: Path | None, boxes: Path | No
     if endings.keys() - COMPANIONS:
         counts = ", ".join(f"{count} {ending}" for ending, count in endings.most_common(8))
         print_message(f"{endings.total()} files whose names are not pictures' are passed over: {counts}")
+        for file in {cause: file for file in passed_over if (cause := unsupported(file))}.values():
+            if file.suffix.lower() not in COMPANIONS:
+                print_message(f"{file} {unsupported(file)}")
     pictures += _listed(listing) if listing else ()
     folders = list(dict.fromkeys(path if path.is_dir() else path.parent for path in map(Path, inputs)))
     table = None if boxes is None else read_box_table(boxes, folders)
@@ -74,6 +84,7 @@ def gather_sources(inputs: Sequence[str], listing: Path | None, boxes: Path | No
 
 
 def _add_labels(path: Path, sources: Sources) -> None:
+    from ftalign.data.labels.finding import label_files
     from ftalign.data.labels.reading import read_labels, to_pixels
 
     labels = read_labels(path, curves=True, find=False)
@@ -85,7 +96,7 @@ def _add_labels(path: Path, sources: Sources) -> None:
     for name, specimens in labels.by_picture().items():
         sources.pictures.extend([name] * (name not in sources.listed))
         sources.listed[name] = specimens
-    sources.label_files.append(path)
+    sources.label_files.extend(label_files(path))
 
 
 def _outside(folder: Path | None, argument: Path, pictures: list[Path]) -> list[str]:

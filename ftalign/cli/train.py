@@ -13,7 +13,7 @@ from ftalign.cli.shards import under_torchrun
 
 
 def train(
-    data: options.Data,
+    data: options.DataAndCorrections,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write, such as mine.safetensors.")],
     method: options.Method = "hybrid",
     layout: options.LayoutFile = None,
@@ -22,6 +22,7 @@ def train(
     y_up: options.YUp = None,
     pictures: options.Pictures = None,
     curves: options.Curves = False,
+    split: options.Split = None,
     boxes: options.Boxes = None,
     detector: options.Detector = None,
     config: options.Config = None,
@@ -36,7 +37,7 @@ def train(
     from ftalign.training.progress import clear_checkpoint
 
     settings = training_config(method, config, detector, seed)
-    labelled, reads = read_data(data, boxes, layout, group, points, y_up, pictures, curves)
+    labelled, reads = read_data(data, boxes, layout, group, points, y_up, pictures, curves, split)
     outputs = [output, *filter(None, [report])]
     check_outputs(outputs, [*reads, *filter(None, [config])], overwrite)
     check_ending(output, "a model", ".safetensors")

@@ -20,6 +20,7 @@ from ftalign.backend.memory import NO_ROOM, is_out_of_memory
 from ftalign.io.atomic import write_whole
 from ftalign.io.depth import WHITES, scaled_to_bytes
 from ftalign.io.folders import refuse_pipe
+from ftalign.io.unsupported import CAMERA_RAW, unsupported
 
 
 class Fetched(NamedTuple):
@@ -106,9 +107,9 @@ def decode_reduced(file: PictureFile, level: int) -> tuple[np.ndarray, int]:
     return decode_file(file, "L"), 0
 
 
-def file_size(path: str | PathLike[str]) -> tuple[int, int]:
+def file_size(path: PictureFile) -> tuple[int, int]:
     """The upright width and height."""
-    with _decoding(fspath(path)), suppress(UnidentifiedImageError), _open(path) as image:
+    with _decoding(_name(path)), suppress(UnidentifiedImageError), _open(path) as image:
         # Other formats may be turned by their decoders, or keep their orientation after the pixels.
         if isinstance(image, JpegImageFile):
             return image.size[::-1] if _orientation(image) > 4 else image.size
@@ -133,15 +134,23 @@ def write_picture(image: Image.Image, path: Path) -> None:
     write_whole(path, encoded.getvalue())
 
 
+def as_png(file: PictureFile) -> bytes:
+    """A picture's upright 8-bit pixels, in a format that every tool reads."""
+    Image.fromarray(decode_file(file, "RGB")).save(encoded := BytesIO(), "PNG", compress_level=3)
+    return encoded.getvalue()
+
+
 def _name(file: PictureFile) -> str:
     return file.name if isinstance(file, Fetched) else fspath(file)
 
 
-def _content(file: PictureFile) -> bytes:
+def file_content(file: PictureFile) -> bytes:
     return file.content if isinstance(file, Fetched) else Path(file).read_bytes()
 
 
 def _open(file: PictureFile) -> ImageFile:
+    if _name(file).lower().endswith(CAMERA_RAW):  # Pillow would take many for TIFF, and give their thumbnails.
+        raise PictureError(f"{_name(file)}: {unsupported(_name(file))}")
     _register_heif()
     return Image.open(BytesIO(file.content) if isinstance(file, Fetched) else refuse_pipe(file))
 
@@ -160,7 +169,10 @@ def _decoding(name: str) -> Iterator[None]:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise PictureError(f"{name}: too large: {error} PIL.Image.MAX_IMAGE_PIXELS sets the limit.") from error
     except UnidentifiedImageError as error:
-        raise PictureError(f"{name}: not a picture in a known format, or its header is damaged") from error
+        cause = unsupported(name) or "not a picture in a known format, or its header is damaged"
+        raise PictureError(f"{name}: {cause}") from error
+    except PictureError:
+        raise
     except Exception as error:  # Pillow's decoders raise many types on damaged data.
         cause = getattr(error, "strerror", None) or f"the picture is damaged or cut off ({error})"
         raise PictureError(f"{name}: {NO_ROOM if is_out_of_memory(error) else cause}") from error
@@ -184,7 +196,7 @@ def _is_deep_colour(image: ImageFile) -> bool:
 
 def _decode_unread(image: ImageFile, file: PictureFile, mode: str) -> np.ndarray:
     image.draft(mode, None)  # A JPEG then skips its colour planes, if grey is wanted.
-    return _decode(image, mode, _decode_with_opencv(_content(file), {}) if _is_deep_colour(image) else None)
+    return _decode(image, mode, _decode_with_opencv(file_content(file), {}) if _is_deep_colour(image) else None)
 
 
 def _decode(image: Image.Image, mode: str, colours: Image.Image | None = None) -> np.ndarray:
@@ -248,4 +260,4 @@ def _decode_other_tiff(file: PictureFile, mode: str) -> np.ndarray:
         raise Image.DecompressionBombError(f"it has {pixels} pixels.")
     if page.next:
         warnings.warn(f"{_name(file)}: only the first of its pages is read", stacklevel=1)
-    return np.array(_decode_with_opencv(_content(file), tags).convert(mode))
+    return np.array(_decode_with_opencv(file_content(file), tags).convert(mode))

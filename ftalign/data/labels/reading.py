@@ -1,66 +1,89 @@
 """From a label file or a labelled folder to specimens with their pictures found."""
 
-import os
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from ftalign.data.labels import tps
-from ftalign.data.labels.formats import FORMATS, axes_of, format_of
+from ftalign.data.labels import tps, yolo
+from ftalign.data.labels.finding import find_labels
+from ftalign.data.labels.formats import FORMATS, Format, axes_of
 from ftalign.data.labels.pictures import Mention, PictureFinder
-from ftalign.data.labels.specimens import Axes, Labels
+from ftalign.data.labels.specimens import Axes, Labels, joined
 from ftalign.data.tables import NOT_UTF8, is_utf8
-from ftalign.io.folders import visible_files
 from ftalign.io.picture_files import PictureError
 
-SUFFIXES = ", ".join(dict.fromkeys(kind.suffix for kind in FORMATS.values()))
 # A point is far outside its picture beyond this share of the longer side.
 FAR_OUTSIDE = 0.25
+# Among this many files, a point that only one names is probably misspelt.
+MANY_FILES = 5
 
 
 def read_labels(
-    path: Path, pictures: Path | None = None, y_up: bool | None = None, curves: bool = False, find: bool = True
+    path: Path,
+    pictures: Path | None = None,
+    y_up: bool | None = None,
+    curves: bool = False,
+    find: bool = True,
+    split: str | None = None,
 ) -> Labels:
     """Specimens in their file's coordinates. What is wrong with single ones is gathered in `problems`.
 
     Without `find`, a picture that is not found keeps the name that the file gives it.
     """
-    labels, mentions = Labels(), []
-    for file in label_files(path):
-        kind = format_of(file)
-        assert kind is not None
-        try:
-            read = tps.read(file, curves) if kind is FORMATS["tps"] else kind.read(file)
-        except ValueError as error:
-            labels.problems.append(str(error))
-            continue
-        labels.axes = read.stated_axes or axes_of(kind, y_up)
-        labels.names, labels.contours, labels.curves = read.names, read.contours, read.curves
-        labels.notes += read.notes
-        labels.problems += read.problems
-        labels.specimens += read.specimens
-        mentions += [Mention(file, specimen.image, kind.single) for specimen in read.specimens]
-    named = (mention for mention in mentions if mention.name or mention.single)
-    finder = PictureFinder(path if path.is_dir() else path.parent, pictures, named)
-    labels.notes += [f"{path}: {note}" for note in finder.notes]
-    for specimen, mention in zip(labels.specimens, mentions, strict=True):
-        if mention in finder.found:
-            specimen.image = str(finder.found[mention])
-        elif find or not specimen.image or not is_utf8(specimen.image):
-            cause = finder.causes.get(mention, "names no picture") if is_utf8(specimen.image) else NOT_UTF8
-            labels.problems.append(f"{specimen.origin}: {cause}")
-            specimen.image = ""
+    kind, files = find_labels(path)
+    parts = [_read_file(file, kind, curves, split) for file in files]
+    try:
+        labels = joined(parts)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    labels.axes = parts[-1].stated_axes or axes_of(kind, y_up)
+    naming = Counter(name for part in parts for name in part.names or ())
+    if len(files) >= MANY_FILES:
+        rare = ((file, name) for file, part in zip(files, parts, strict=True) for name in part.names or ())
+        labels.notes += [f"{file}: no other file has a point {name!r}" for file, name in rare if naming[name] == 1]
+    # Names are relative to a label file's folder, and YOLO's reader takes that folder itself.
+    homes = [file / "labels" if file.is_dir() else file for file in files]
+    mentions = [
+        Mention(home, specimen.image, kind.single)
+        for home, part in zip(homes, parts, strict=True)
+        for specimen in part.specimens
+    ]
+    _find_pictures(labels, mentions, path, pictures, find)
     _check_stated_sizes(labels)
     _clear_placeholders(labels)
     texts = (text for specimen in labels.specimens for text in (specimen.id or "", *specimen.columns.values()))
     if not all(map(is_utf8, chain(texts, labels.names or ()))):
         labels.notes.append(f"{path}: some letters cannot be read, since {NOT_UTF8}")
     if not labels.specimens and not labels.problems:
-        labels.problems.append(f"{path}: holds no labelled objects")
+        labels.problems += [f"{path}: holds no labelled objects", *labels.notes]
     return labels
+
+
+def _read_file(file: Path, kind: Format, curves: bool, split: str | None) -> Labels:
+    try:
+        if kind is FORMATS["yolo"]:
+            return yolo.read(file, split)
+        return tps.read(file, curves) if kind is FORMATS["tps"] else kind.read(file)
+    except ValueError as error:
+        return Labels(problems=[str(error)])
+
+
+def _find_pictures(labels: Labels, mentions: list[Mention], path: Path, pictures: Path | None, find: bool) -> None:
+    sought = [pair for pair in zip(labels.specimens, mentions, strict=True) if not pair[0].embedded]
+    named = dict.fromkeys(mention for _, mention in sought if mention.name or mention.single)
+    finder = PictureFinder(path if path.is_dir() else path.parent, pictures, named)
+    labels.notes += [f"{path}: {note}" for note in finder.notes]
+    for specimen, mention in sought:
+        if mention in finder.found:
+            specimen.image = str(finder.found[mention])
+        elif find or not specimen.image or not is_utf8(specimen.image):
+            cause = finder.causes.get(mention, "names no picture") if is_utf8(specimen.image) else NOT_UTF8
+            labels.problems.append(f"{specimen.origin}: {cause}")
+            specimen.image = ""
 
 
 def _check_stated_sizes(labels: Labels) -> None:
@@ -87,25 +110,9 @@ def _clear_placeholders(labels: Labels) -> None:
         )
 
 
-def label_files(path: Path) -> list[Path]:
-    """A file itself; or a folder's one-specimen files of one format, its TPS files, or else its one label file."""
-    if not path.is_dir():
-        path.stat()
-        if format_of(path) is None:
-            raise ValueError(f"{path}: a label file's name must end in one of {SUFFIXES}")
-        return [path]
-    below = list(visible_files(path))
-    for unreadable in filter(Path.is_dir, below):
-        os.scandir(unreadable).close()  # Raises, so that its labels are not left out unnoticed.
-    files = [(file, kind) for file in below if (kind := format_of(file))]
-    kinds = {kind for _, kind in files if kind.single} or {kind for _, kind in files}
-    chosen = [file for file, kind in files if kind in kinds]
-    if not chosen:
-        raise ValueError(f"{path}: holds no label files ({SUFFIXES})")
-    if len(kinds) > 1 or (len(chosen) > 1 and kinds.isdisjoint(FORMATS[name] for name in ("pts", "asf", "tps"))):
-        examples = list({file.suffix.lower(): file for file in chosen}.values()) if len(kinds) > 1 else chosen
-        raise ValueError(f"{path}: holds several sets of labels, such as {examples[0]} and {examples[1]}; name one")
-    return chosen
+def check_split(paths: Sequence[Path], split: str | None) -> None:
+    if split is not None and all(find_labels(path)[0] is not FORMATS["yolo"] for path in paths):
+        raise ValueError(f"{paths[0]}: has no split {split!r}; only a YOLO set has splits")
 
 
 def check_counts(labels: Labels) -> None:

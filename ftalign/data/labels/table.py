@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ftalign.data.labels.specimens import (
+    UNLABELLED,
     Axes,
     Labels,
     Specimen,
@@ -43,6 +44,9 @@ COORDINATES = [
         r"(?P<axis>[xy])(?:[\s_.:-]+|(?=\d))(?P<name>.+)",
     )
 ]
+# The column of a point's visibility flag is called so, after its name in a wide table.
+FLAG = "v"
+FLAG_CELLS = {"": math.nan, "NA": math.nan} | {f"{flag}{end}": float(flag) for flag in range(3) for end in ("", ".0")}
 EXPECTED = "a header that names a picture column, and either x1, y1, x2, y2 and so on, or point, x and y"
 
 
@@ -147,9 +151,22 @@ def read(path: Path) -> Labels:
         labels.notes.append(f"{labels.specimens.pop().origin}: sums up the rows above it, and is left out")
         points.pop()
     labels.names = [re.sub(r"^point(?=\d+$)", "", name) for name in columns.names]
+    _take_visibility(labels, [FLAG] if columns.long else [f"{name}_{FLAG}" for name in columns.names])
     if columns.long:
         _join_points(labels, points)
     return labels
+
+
+def _take_visibility(labels: Labels, flag_columns: list[str]) -> None:
+    """From a column of flags for each point, or from the probabilities that `align` writes."""
+    given = [[row.columns.get(name) for name in flag_columns] for row in labels.specimens]
+    flagged = all(cell in FLAG_CELLS for cells in given for cell in cells)
+    probabilities = [f"visibility{point}" for point in range(len(flag_columns) + 1)]
+    for row in labels.specimens:
+        if flagged:
+            row.visibility = np.array([FLAG_CELLS[row.columns.pop(name)] for name in flag_columns])
+        elif row.measures() and probabilities[-1] not in row.columns and (values := row.numbers(probabilities[:-1])):
+            row.set_in_view(np.array(values))
 
 
 def _is_summary(rows: list[Specimen]) -> bool:
@@ -171,6 +188,9 @@ def _join_points(labels: Labels, names: list[str]) -> None:
             labels.problems.append(f"{row.origin}: a second point {name!r}; objects in one picture need an id column")
     labels.specimens = [next(iter(by_name.values())) for by_name in rows.values()]
     for specimen, by_name in zip(labels.specimens, rows.values(), strict=True):
+        if specimen.visibility is not None:
+            flags = {name: row.visibility[0] for name, row in by_name.items() if row.visibility is not None}
+            specimen.visibility = np.array([flags.get(name, UNLABELLED) for name in labels.names])
         specimen.points = np.array(
             [by_name[name].points[0] if name in by_name else (np.nan, np.nan) for name in labels.names]
         )
@@ -211,9 +231,13 @@ def _descriptions(labels: Labels) -> Iterator[list[str]]:
 
 
 def write(labels: Labels) -> str:
-    header, *rows = _descriptions(labels)
-    cells = (row + _numbers(specimen.points.ravel()) for row, specimen in zip(rows, labels.specimens, strict=True))
-    return csv_text([header + coordinate_header(labels.point_names()), *cells])
+    (header, *rows), flagged = _descriptions(labels), labels.has_covered_points()
+    coordinates = coordinate_header(labels.point_names())
+    cells = (
+        [*row, *_numbers(specimen.points.ravel()), *specimen.flags() * flagged]
+        for row, specimen in zip(rows, labels.specimens, strict=True)
+    )
+    return csv_text([header + coordinates + [name[:-1] + FLAG for name in coordinates[::2]] * flagged, *cells])
 
 
 def write_long(labels: Labels) -> str:
@@ -222,10 +246,10 @@ def write_long(labels: Labels) -> str:
         if len({specimen.id for specimen in together}) < len(together):
             for number, specimen in enumerate(together, 1):
                 specimen.id = f"{specimen.id or 'object'}_{number}"
-    header, *rows = _descriptions(labels)
+    (header, *rows), flagged = _descriptions(labels), labels.has_covered_points()
     cells = (
-        [*row, text_cell(name), *_numbers(point)]
+        [*row, text_cell(name), *_numbers(point), *[flag] * flagged]
         for row, specimen in zip(rows, labels.specimens, strict=True)
-        for name, point in zip(labels.point_names(), specimen.points, strict=True)
+        for name, point, flag in zip(labels.point_names(), specimen.points, specimen.flags(), strict=True)
     )
-    return csv_text([[*header, "point", "x", "y"], *cells])
+    return csv_text([[*header, "point", "x", "y", *[FLAG] * flagged], *cells])
