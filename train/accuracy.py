@@ -18,6 +18,7 @@ Place = Callable[[list[np.ndarray], Tensor], Tensor]
 # From a picture, its (K, 2) points and its (4,) box, to altered ones.
 Change = Callable[[np.ndarray, Tensor, Tensor, np.random.Generator], tuple[np.ndarray, Tensor, Tensor]]
 PICTURES_AT_ONCE = 32
+MASK_GREY = 215
 
 
 def placer(aligner: Aligner) -> Place:
@@ -80,6 +81,14 @@ def covered(data: Path) -> Change:
         return hidden, points, box
 
     return change
+
+
+def masked(picture: np.ndarray, points: Tensor, box: Tensor, random: np.random.Generator) -> tuple:
+    return with_mask(picture, points.numpy()), points, box
+
+
+def with_mask(picture: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return cv2.fillPoly(picture.copy(), [points[[*range(1, 16), 28]].round().astype(np.int32)], (MASK_GREY,))
 
 
 CHANGES: dict[str, Change] = {

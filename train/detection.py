@@ -14,13 +14,14 @@ from torch import Tensor
 from ftalign import Aligner, Dataset
 from ftalign.io.images import read_grey
 from ftalign.kernels.suppression import box_overlap
+from train.accuracy import with_mask
 from train.fddb import MATCH, Photo, recall
 
 # From (H, W) uint8 pictures, and whether to keep low scores, to each picture's (n, 5) boxes and scores.
 type Detect = Callable[[list[np.ndarray], bool], list[Tensor]]
 # From a picture, its (68, 2) points, its (4,) box and a number for the face, to an altered picture and its box.
 type Hardship = Callable[[np.ndarray, np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
-PROFILE, MASK_GREY = 60, 215
+PROFILE = 60
 
 
 def detecting(aligner: Aligner) -> Detect:
@@ -83,7 +84,7 @@ def profiles_seen(detect: Detect, paths: Sequence[Path], boxes: Sequence[np.ndar
 
 
 def masked(picture: np.ndarray, points: np.ndarray, box: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray]:
-    return cv2.fillPoly(picture.copy(), [points[[*range(1, 16), 28]].round().astype(np.int32)], (MASK_GREY,)), box
+    return with_mask(picture, points), box
 
 
 def rolled(picture: np.ndarray, points: np.ndarray, box: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray]:

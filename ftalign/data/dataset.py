@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ftalign.display.markup import facts, thumbnail
 from ftalign.io.images import Picture, listed, picture_size, read_grey
-from ftalign.shapes import similarity
+from ftalign.shapes import rotation, similarity
 from ftalign.shapes.boxes import OVERHANG, as_boxes, check_boxes, check_in_pixels
 from ftalign.shapes.distribution import complete_shapes, mean_shape
 from ftalign.shapes.layout import Layout, known_layouts
@@ -58,6 +58,7 @@ class Dataset:
         self.groups = groups.tolist() if isinstance(groups, Tensor | np.ndarray) else list(groups)
         self.ids = [None] * len(self) if ids is None else list(ids)
         self.scales = torch.full((len(self),), torch.nan) if scales is None else _floats(scales).reshape(-1)
+        self.flipped = torch.zeros(len(self), dtype=torch.bool)
         self.visibility = _column("visibility", visibility, *self.points.shape[:2])
         self.head_poses = _column("head_poses", head_poses, len(self), 3)
         if self.visibility is not None and not set(self.visibility.nan_to_num(0).unique().tolist()) <= {0, 1, 2}:
@@ -98,6 +99,28 @@ class Dataset:
                 setattr(subset, name, column[rows] if isinstance(column, Tensor) else [column[row] for row in rows])
         return subset
 
+    @classmethod
+    def cat(cls, parts: Sequence[Dataset]) -> Self:
+        """The objects of data sets with one layout. They keep their `groups`, so equal values join."""
+
+        def lists(name: str) -> list[Any]:
+            return [value for part in parts for value in getattr(part, name)]
+
+        def tensors(name: str, width: int) -> Tensor | None:
+            if all(getattr(part, name) is None for part in parts):
+                return None
+            unknown = (torch.full((len(part), width), torch.nan) for part in parts)
+            return torch.cat(
+                [nan if getattr(p, name) is None else getattr(p, name) for p, nan in zip(parts, unknown, strict=True)]
+            )
+
+        layout, boxes = parts[0].layout, None if any(part.boxes is None for part in parts) else tensors("boxes", 4)
+        if any(part.layout.names != layout.names for part in parts):
+            raise ValueError("data sets can only be joined if their points have the same names")
+        points, scales = torch.cat([part.points for part in parts]), torch.cat([part.scales for part in parts])
+        optional = {"visibility": tensors("visibility", len(layout)), "head_poses": tensors("head_poses", 3)}
+        return cls(lists("images"), points, boxes, layout, lists("groups"), ids=lists("ids"), scales=scales, **optional)
+
     def select_points(self, indices: Sequence[int]) -> Self:
         """The same objects with only these points, in this order."""
         chosen = list(self.layout.indices("points", indices))
@@ -112,6 +135,23 @@ class Dataset:
         vars(changed).pop("_estimates", None)
         return changed
 
+    def mirrored(self, chosen: Tensor) -> Self:
+        """With the (N,) `chosen` objects, and what `read_picture` gives for them, seen in a mirror."""
+        order, last = self.layout.mirror_order(), torch.tensor(self.sizes)[:, :1] - 1.0
+        points = self.layout.mirrored(self.points)
+        points[..., 0] += last
+        changed = self.with_points(torch.where(chosen[:, None, None], points, self.points), self.layout)
+        changed.flipped, rows = self.flipped ^ chosen, chosen[:, None]
+        if self.boxes is not None:
+            boxes = self.boxes.clone()
+            boxes[:, ::2] = last - self.boxes[:, [2, 0]]
+            changed.boxes = torch.where(rows, boxes, self.boxes)
+        if self.visibility is not None:
+            changed.visibility = torch.where(rows, self.visibility[:, order], self.visibility)
+        if self.head_poses is not None:
+            changed.head_poses = torch.where(rows, rotation.mirrored(self.head_poses), self.head_poses)
+        return changed
+
     def without_boxes(self) -> Self:
         changed = copy(self)
         changed.boxes = None
@@ -121,6 +161,15 @@ class Dataset:
     def known(self) -> Tensor:
         """(N, K): which points are not missing."""
         return ~self.points[..., 0].isnan()
+
+    @property
+    def in_view(self) -> Tensor:
+        """(N, K): 1 for points in view, 0 for hidden or absent ones, and NaN where the labels do not say."""
+        optional = torch.tensor([point in self.layout.optional for point in range(len(self.layout))])
+        plain = torch.where(self.known, 1.0, torch.where(optional, 0.0, torch.nan))
+        if self.visibility is None:
+            return plain
+        return torch.where(self.visibility.isnan(), plain, (self.visibility == 2).float())
 
     @property
     def completed(self) -> Tensor:
@@ -152,7 +201,8 @@ class Dataset:
 
     def read_picture(self, index: int) -> Tensor:
         """An object's picture as (H, W) uint8."""
-        return read_grey(self.images[index], self.name(index))
+        picture = read_grey(self.images[index], self.name(index))
+        return picture.flip(-1) if self.flipped[index] else picture
 
     def check_usable(self, every_point: bool = True) -> None:
         """Raise unless there are shapes, each with two points and some size, and `every_point` occurs."""

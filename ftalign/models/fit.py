@@ -27,6 +27,15 @@ class Fit(NamedTuple):
         return similarity.apply(self.transforms, self.shapes)
 
 
+class Found(NamedTuple):
+    """Rough fits: (N,) pictures, (N, 2, 3) `boxes`, and (N, K, 2) `shapes` under `transforms`, if there are any yet."""
+
+    image_index: Tensor
+    boxes: Tensor
+    transforms: Tensor
+    shapes: Tensor | None
+
+
 @dataclass(eq=False, repr=False)
 class ShapeModel(BufferModule):
     """`mean` (K, 2) is the mean shape in a box's frame."""

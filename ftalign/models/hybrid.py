@@ -86,8 +86,8 @@ class Experts(BufferModule):
     """Each of P points votes for its own move, from its own descriptor alone.
 
     With so few inputs, an expert can afford H rectified features beside the linear ones without learning its
-    training faces by heart. `weights` (P, 2 + H, D) and `bias` (P, 2 + H, 1) give the linear vote and the
-    features, and `votes` (P, 2, H) weighs those.
+    training faces by heart. `weights` (P, T + H, D) and `bias` (P, T + H, 1) give the linear vote of T values
+    and the features, and `votes` (P, T, H) weighs those.
     """
 
     weights: Tensor
@@ -96,9 +96,9 @@ class Experts(BufferModule):
     matrices = ("weights",)
 
     def forward(self, descriptors: Tensor) -> Tensor:
-        """(N, P, D) descriptors to (N, 2P) moves in cells."""
-        units = product(self.weights, descriptors.permute(1, 2, 0), self.bias)
-        return product(self.votes, units[:, 2:].relu(), units[:, :2]).flatten(0, 1).T
+        """(N, P, D) descriptors to (N, P * T) votes, such as moves in cells."""
+        units, linear = product(self.weights, descriptors.permute(1, 2, 0), self.bias), self.votes.shape[1]
+        return product(self.votes, units[:, linear:].relu(), units[:, :linear]).flatten(0, 1).T
 
 
 @dataclass(eq=False, repr=False)
@@ -186,13 +186,26 @@ class Hybrid(ShapeModel):
         merges = (self.layers[number].stages[-1].sampler.merge[::2, ::2].T for number in self.quality_layers())
         return [members / members.sum(1, keepdim=True) for members in merges]
 
-    def forward(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor, near: bool = False) -> Fit:
+    def search(self, pyramid: Pyramid, image_index: Tensor, transforms: Tensor) -> tuple[Tensor, Tensor]:
+        """The first layer alone: (N, 2, 3) transforms that suit its (N, K, 2) shapes, and those."""
+        fit = self.layers[0](pyramid, image_index, transforms, self.mean.expand(transforms.shape[0], -1, -1))
+        return self.recentre(transforms, fit.shapes)
+
+    def forward(
+        self,
+        pyramid: Pyramid,
+        image_index: Tensor,
+        transforms: Tensor,
+        near: bool = False,
+        shapes: Tensor | None = None,
+    ) -> Fit:
         """Fit a shape in each of the (N,) pictures, starting from (N, 2, 3) box transforms.
 
-        Frames that are `near` the truth need no first layer, which only searches.
+        Frames that are `near` the truth need no first layer, which only searches. `shapes` are its result, if any.
         """
         for_quality, fits = self.quality_layers(), {}
-        first, shapes = int(near and for_quality[0] > 0), self.mean.expand(transforms.shape[0], -1, -1)
+        first = int(near and for_quality[0] > 0)
+        shapes = self.mean.expand(transforms.shape[0], -1, -1) if shapes is None else shapes
         for number, layer in list(enumerate(self.layers))[first:]:
             if number > first:
                 transforms, shapes = self.recentre(transforms, shapes)

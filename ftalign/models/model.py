@@ -1,25 +1,28 @@
 """Everything that a model file holds."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from ftalign.backend.chunks import map_columns, take_rows
+from ftalign.backend.chunks import map_columns
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.chunking import map_faces
 from ftalign.models.detector.boosted import CascadeDetector
 from ftalign.models.detector.network import NetworkDetector
 from ftalign.models.detector.whole_picture import WholePicture
+from ftalign.models.fit import Found
 from ftalign.models.hierarchy.network import Hierarchy
 from ftalign.models.hybrid import Hybrid
 from ftalign.models.module import BufferModule
 from ftalign.models.parts import Parts
 from ftalign.models.provenance import Provenance
-from ftalign.models.quality.estimate import ErrorEstimate, QualityModel
+from ftalign.models.quality.estimate import Assessment, ErrorEstimate, QualityModel, unmirrored, where_rows
 from ftalign.models.quality.second_look import SecondLook
+from ftalign.models.revising import revise
+from ftalign.models.turned import HeadPoseModel, TurnedCascade, Turns
 from ftalign.shapes import similarity
 from ftalign.shapes.layout import Layout
 
@@ -53,18 +56,38 @@ class FitStarts(NamedTuple):
         return cls(image_index, similarity.to_boxes(transforms), similarity.roll_of(transforms))
 
 
-class Look(NamedTuple):
+class Outcome(NamedTuple):
     results: FitResults
+    unused: None
+
+
+class Look(NamedTuple):
+    assessment: Assessment
     estimate: ErrorEstimate
 
 
 class Retry(NamedTuple):
-    starts: FitStarts
+    found: Found
     first: ErrorEstimate
+
+
+class Routes(NamedTuple):
+    found: Found
+    yaws: Tensor
+    turned_share: Tensor
+
+
+class Fitted(NamedTuple):
+    """Fits, and an (N,) angle of each."""
+
+    assessment: Assessment
+    angles: Tensor
 
 
 @dataclass(eq=False, repr=False)
 class Model(BufferModule):
+    """`max_objects` is the most that a picture can show. With `two_sided`, objects may be mirror images."""
+
     method: str
     layout: Layout
     landmarks: Landmarks
@@ -73,48 +96,104 @@ class Model(BufferModule):
     detector: AnyDetector | None
     provenance: Provenance
     max_objects: int | None = None
-    """The most that a picture can show."""
+    turned: TurnedCascade | None = None
+    head_pose: HeadPoseModel | None = None
+    two_sided: bool = False
 
     @property
     def has_visibility(self) -> bool:
-        return False
+        return self.quality.view_weights is not None
 
     @property
     def has_head_pose(self) -> bool:
-        return False
-
-    def forward(self, pyramid: Pyramid, starts: FitStarts, near: bool = False) -> Look:
-        """Fit a shape to each box. Only a hybrid model saves work on boxes that are already `near` the truth."""
-        look = map_faces(self.first_look, pyramid, starts, near and isinstance(self.landmarks, Hybrid))
-        if self.second_look is None or not len(
-            rows := (look.estimate.first_log_error > self.second_look.threshold).nonzero()[:, 0]
-        ):
-            return look
-        revised = map_faces(self.look_again, pyramid, take_rows(Retry(starts, look.estimate), rows))
-        return map_columns(lambda old, new: old.index_copy(0, rows, new), look, revised)
+        return self.head_pose is not None
 
     @cached_property
     def resolutions(self) -> tuple[float, float]:
         """The width in pixels of a box in the coarsest view, and in the sharpest."""
-        found = self.landmarks.resolutions() + (self.second_look.model.resolutions() if self.second_look else [])
+        others = [part.model for part in (self.second_look, self.turned) if part is not None]
+        found = [width for model in (self.landmarks, *others) for width in model.resolutions()]
         return min(found), max(found)
 
-    def first_look(self, pyramid: Pyramid, near: bool, starts: FitStarts) -> Look:
-        options = (True,) if near else ()
-        fit = self.landmarks(pyramid, starts.image_index, similarity.from_boxes(starts.boxes, starts.angles), *options)
-        return self._conclude(self.quality.errors(fit, self.landmarks.mean, self.layout), starts.angles)
+    def forward(self, pyramid: Pyramid, starts: FitStarts, near: bool = False) -> Outcome:
+        return Outcome(self.fit(pyramid, starts, near), None)
+
+    def fit(self, pyramid: Pyramid, starts: FitStarts, near: bool = False) -> FitResults:
+        """Fit a shape to each box. Only a hybrid model saves work on boxes that are already `near` the truth."""
+        near = near and isinstance(self.landmarks, Hybrid)
+        if self.turned is not None:
+            assessment = self._by_pose(self.turned, pyramid, starts, near)
+        else:
+            boxes = similarity.from_boxes(starts.boxes, starts.angles)
+            assessment = self.look(pyramid, Found(starts.image_index, boxes, boxes, None), near).assessment
+            if self.two_sided:
+                boxes = similarity.reflected(boxes, everywhere := torch.ones_like(starts.angles, dtype=torch.bool))
+                other = self.look(pyramid, Found(starts.image_index, boxes, boxes, None), near).assessment
+                better = partial(where_rows, other.log_error < assessment.log_error)
+                assessment = map_columns(better, unmirrored(other, everywhere, self.layout), assessment)
+        return map_faces(self.conclude, pyramid, Fitted(assessment, starts.angles))
+
+    def look(self, pyramid: Pyramid, found: Found, near: bool = False) -> Look:
+        """The frontal cascade, and the second look where that is in doubt."""
+        look = map_faces(self.first_look, pyramid, found, near)
+        if self.second_look is None:
+            return look
+        doubtful = look.estimate.first_log_error > self.second_look.threshold
+        return revise(look, doubtful, partial(map_faces, self.look_again, pyramid), Retry(found, look.estimate))
+
+    def _by_pose(self, turned: TurnedCascade, pyramid: Pyramid, starts: FitStarts, near: bool) -> Assessment:
+        found, yaws, share = map_faces(self.route, pyramid, starts, near)
+
+        def frontal(chosen: Found) -> Fitted:
+            assessment, estimate = self.look(pyramid, chosen, near=True)
+            return Fitted(assessment, turned.yaws(estimate.shapes))
+
+        assessment, refined = revise(Fitted(self._unfitted(yaws), yaws), share < 1, frontal, found)
+        share = share.maximum(turned.share_in_doubt(refined, assessment.log_error))
+        turns = Turns(found, yaws + refined < 0, share, assessment)
+        return revise(assessment, share > 0, partial(map_faces, self.look_turned, pyramid), turns)
+
+    def _unfitted(self, like: Tensor) -> Assessment:
+        zeros = like.new_zeros(like.shape[0], len(self.layout), 2)
+        return Assessment(zeros, zeros[:, 0, 0], zeros[..., 0], zeros[..., 0], zeros[:, 0, 0])
+
+    def route(self, pyramid: Pyramid, near: bool, starts: FitStarts) -> Routes:
+        assert self.turned is not None and isinstance(self.landmarks, Hybrid)
+        transforms = boxes = similarity.from_boxes(starts.boxes, starts.angles)
+        shapes = self.landmarks.mean.expand(boxes.shape[0], -1, -1)
+        if not near:
+            transforms, shapes = self.landmarks.search(pyramid, starts.image_index, boxes)
+        yaws = self.turned.yaws(shapes)
+        return Routes(Found(starts.image_index, boxes, transforms, shapes), yaws, self.turned.share(yaws))
+
+    def first_look(self, pyramid: Pyramid, near: bool, found: Found) -> Look:
+        options = (True, found.shapes) if near else ()
+        fit = self.landmarks(pyramid, found.image_index, found.transforms, *options)
+        return self._assessed(self.quality.errors(fit, self.landmarks.mean, self.layout))
 
     def look_again(self, pyramid: Pyramid, retry: Retry) -> Look:
         assert self.second_look is not None
-        image_index, boxes, angles = retry.starts
-        estimate = self.second_look(
-            pyramid, image_index, similarity.from_boxes(boxes, angles), retry.first, self.layout
-        )
-        return self._conclude(estimate, angles)
+        found, first = retry
+        return self._assessed(self.second_look(pyramid, found.image_index, found.boxes, first, self.layout))
 
-    def _conclude(self, estimate: ErrorEstimate, angles: Tensor) -> Look:
-        points = similarity.apply(estimate.transforms, estimate.shapes)
-        quality, confidence = self.quality(*self.quality.errors.calibration_features(estimate))
-        transforms = self.landmarks.transforms_of(points)
+    def look_turned(self, pyramid: Pyramid, turns: Turns) -> Assessment:
+        assert self.turned is not None
+        return self.turned(pyramid, turns, self.layout)
+
+    def _assessed(self, estimate: ErrorEstimate) -> Look:
+        return Look(self.quality(estimate), estimate)
+
+    def conclude(self, pyramid: Pyramid, fitted: Fitted) -> FitResults:
+        (points, quality, confidence, visibility, _), angles = fitted
+        mean, head_pose = self.landmarks.mean, None
+        if self.two_sided:
+            transforms = similarity.unreflected(similarity.fit_or_reflect(mean, points))
+        else:
+            transforms = self.landmarks.transforms_of(points)
         angles = torch.where(angles.isnan(), similarity.roll_of(transforms), angles)
-        return Look(FitResults(points, quality, confidence, transforms, angles), estimate)
+        if self.head_pose is not None:
+            shapes = similarity.apply(similarity.invert(transforms), points)
+            head_pose = self.head_pose(transforms, shapes)
+            if self.turned is not None:
+                transforms = similarity.compose(transforms, similarity.to_outline(mean, shapes))
+        return FitResults(points, quality, confidence, transforms, angles, visibility, head_pose)

@@ -1,7 +1,7 @@
 """The kinds and keys of a model file.
 
 They belong to the format, and stay when a class or a field is renamed. Keys pair with fields by their order, and are
-left out where a field is None or empty by default. Any other change of the fields needs a new version and a migration.
+left out where a field has its default. Any other change of the fields needs a new version and a migration.
 """
 
 from os import PathLike
@@ -24,10 +24,13 @@ from ftalign.models.parts import PartRegression, Parts, PartSearch, Patch
 from ftalign.models.provenance import Provenance
 from ftalign.models.quality.estimate import ErrorModel, QualityModel
 from ftalign.models.quality.second_look import SecondLook
+from ftalign.models.turned import HeadPoseModel, TurnedCascade
 from ftalign.shapes.layout import Layout
 
 SCHEMA: Schema = {
-    "model": Kind(Model, "method layout landmarks second_look quality detector provenance max_objects"),
+    "model": Kind(
+        Model, "method layout landmarks second_look quality detector provenance max_objects turned head_pose two_sided"
+    ),
     "layout": Kind(Layout, "names mirror_pairs normaliser contours parts five_points curves optional"),
     "provenance": Kind(Provenance, "data terms settings"),
     "orientation_cells": Kind(OrientationCells, "cell mixing"),
@@ -47,9 +50,11 @@ SCHEMA: Schema = {
     "hierarchy_layer": Kind(NetworkLayer, "merge inherit classifiers radii temperature prior alpha"),
     "point_classifiers": Kind(PointClassifiers, "channels learners search"),
     "channel_map": Kind(ChannelMap, "cells orientations stride window"),
-    "quality": Kind(QualityModel, "errors fit_weights point_weights fit_tolerance point_tolerance"),
-    "error_model": Kind(ErrorModel, "experts weights bias median_log_errors"),
+    "quality": Kind(QualityModel, "errors fit_weights point_weights fit_tolerance point_tolerance view_weights"),
+    "error_model": Kind(ErrorModel, "experts weights bias median_log_errors view_weights view_bias"),
     "second_look": Kind(SecondLook, "model errors threshold"),
+    "turned_cascade": Kind(TurnedCascade, "model quality yaw_weights border"),
+    "head_pose": Kind(HeadPoseModel, "expert"),
     "cascade_detector": Kind(
         CascadeDetector, "scanner cascade verifier calibration box_transform min_size rotations provenance"
     ),

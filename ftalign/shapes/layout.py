@@ -11,7 +11,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ftalign.kernels.primitives import integers
+
 KNOWN_LAYOUTS = Path(__file__).parent / "layouts"
+# Of its share of the mean shape's size: a face's eye distance falls below this once it has turned by about 35 degrees.
+FORESHORTENED = 0.85
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,7 +92,7 @@ class Layout:
 
     def mirrored(self, shapes: Tensor) -> Tensor:
         """(..., K, 2) shapes reflected about x = 0, with the points of each pair swapped."""
-        x, y = shapes[..., self.mirror_order(), :].unbind(-1)
+        x, y = shapes.index_select(-2, integers(tuple(self.mirror_order()), shapes.device)).unbind(-1)
         return torch.stack([-x, y], -1)
 
     def five_point_means(self, shapes: Tensor) -> Tensor:
@@ -98,9 +102,14 @@ class Layout:
     def normalising_distance(self, points: Tensor) -> Tensor:
         """(N, K, 2) shapes to the (N,) lengths that their errors are divided by."""
         if self.normaliser is None:
-            return torch.linalg.vector_norm(points - points.mean(1, keepdim=True), dim=(1, 2))
+            return centroid_size(points)
         first, second = self.normaliser
         return torch.linalg.vector_norm(points[:, first] - points[:, second], dim=1)
+
+    def tolerance_length(self, points: Tensor, mean: Tensor) -> Tensor:
+        """As `normalising_distance`, but it stays large where that is foreshortened beside the (K, 2) `mean`'s."""
+        usual = self.normalising_distance(mean[None]) / centroid_size(mean[None])
+        return self.normalising_distance(points).maximum(FORESHORTENED * usual * centroid_size(points))
 
     def normaliser_name(self) -> str:
         if self.normaliser is None:
@@ -128,6 +137,11 @@ class Layout:
             [run for curve in self.curves if (run := [new[point] for point in curve if point in new])],
             [new[point] for point in self.optional if point in new],
         )
+
+
+def centroid_size(points: Tensor) -> Tensor:
+    """(N,) of (N, K, 2) shapes."""
+    return torch.linalg.vector_norm(points - points.mean(1, keepdim=True), dim=(1, 2))
 
 
 def known_layouts() -> list[Layout]:

@@ -132,6 +132,16 @@ def unreflected(transforms: Tensor) -> Tensor:
     return reflected(transforms, is_reflection(transforms))
 
 
+def to_outline(mean: Tensor, shapes: Tensor) -> Tensor:
+    """(N, 2, 3) upright similarities that give a (K, 2) mean the centre and longer side of each (N, K, 2) shape.
+
+    A box follows the outline, whereas a least-squares fit shrinks on a profile and lies to the side of its features.
+    """
+    (low, high), (corner, opposite) = (bounding_boxes(points).chunk(2, -1) for points in (mean, shapes))
+    sizes = (opposite - corner).amax(1) / (high - low).amax()
+    return _matrix(sizes, torch.zeros_like(sizes), (corner + opposite - sizes[:, None] * (low + high)) / 2)
+
+
 def bounding_boxes(points: Tensor) -> Tensor:
     """(N, K, 2) points to (N, 4) boxes."""
     return torch.cat([points.amin(-2), points.amax(-2)], -1)

@@ -1,5 +1,7 @@
 """Altered copies of training pictures, cut around their objects."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,17 +9,26 @@ from ftalign.backend.chunks import map_chunks, rows_per_chunk
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
+from ftalign.shapes.distribution import normalise
 from ftalign.training.config import Augmentation, Starts
+from ftalign.training.covers import cover
 from ftalign.training.random import Random
+
+
+class Copies(NamedTuple):
+    """(N, S, S) uint8 `pixels`, their (N, K, 2) `points`, (N, K) which are `hidden`, and the (N, 2, 3) way back."""
+
+    pixels: Tensor
+    points: Tensor
+    hidden: Tensor
+    to_source: Tensor
 
 
 def random_starts(shapes: Tensor, mean: Tensor, settings: Starts, random: Random) -> Tensor:
     """(N, 2, 3) transforms for upright (N, K, 2) shapes, as careless boxes would give them."""
     count = len(shapes)
-    transforms = similarity.fit(mean, shapes)
-    # A box follows the outline, which on a turned head lies well to the side of the features.
-    outline = similarity.bounding_boxes(shapes) - similarity.bounding_boxes(similarity.apply(transforms, mean))
-    transforms[..., 2] += (outline[:, :2] + outline[:, 2:]) / 2
+    transforms, normalised = normalise(shapes, mean)
+    transforms = similarity.compose(transforms, similarity.to_outline(mean, normalised))
     jitter = similarity.from_pose(
         random.normal(count, 2) * settings.shift,
         (random.normal(count) * settings.scale + settings.growth).exp(),
@@ -28,14 +39,15 @@ def random_starts(shapes: Tensor, mean: Tensor, settings: Starts, random: Random
 
 def render(
     pyramid: Pyramid,
+    image_index: Tensor,
     transforms: Tensor,
     shapes: Tensor,
     size: int,
     box_size: float,
     settings: Augmentation,
     random: Random,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """One (size, size) uint8 copy of each of the N pictures, its (N, K, 2) points, and the (N, 2, 3) way back.
+) -> Copies:
+    """A (size, size) copy of each of the pictures `image_index` (N,).
 
     `transforms` (N, 2, 3) are the objects' frames, which may mirror, and `shapes` (N, K, 2) their points in
     those frames. A frame's unit square becomes upright, and mostly a little over `box_size` pixels wide.
@@ -47,25 +59,14 @@ def render(
     strain = torch.eye(2, device=device) + random.normal(count, 2, 2).clamp(-2, 2) * settings.stretch
     to_frame = strain / widths[:, None, None]
     to_source = torch.cat([transforms[..., :2] @ to_frame, transforms[..., 2:]], 2)
-    rows, index = rows_per_chunk(device, size * size // 4), torch.arange(count, device=device)
+    rows = rows_per_chunk(device, size * size // 4)
     pixels = map_chunks(
-        lambda images, chunk: warp(pyramid, images, chunk, size, size).contiguous(), rows, index, to_source
+        lambda images, chunk: warp(pyramid, images, chunk, size, size).contiguous(), rows, image_index, to_source
     )
-    ticks = torch.arange((1 - size) / 2, size / 2, device=device) / widths[:, None]
-    pixels = relight(_cover(pixels, ticks, settings, random), settings, random)
-    return pixels, shapes @ torch.linalg.inv(to_frame).mT + (size - 1) / 2, similarity.from_grid(to_source, size, 1)
-
-
-def _cover(pixels: Tensor, ticks: Tensor, settings: Augmentation, random: Random) -> Tensor:
-    """Hide a rectangle of some pictures behind a piece of another, turned on its side.
-
-    `ticks` (N, S) gives the frame coordinates of the rows and columns of the (N, S, S) pictures.
-    """
-    count, size = ticks.shape
-    centres, reaches = random.uniform(-0.45, 0.45, 2, count, 1), random.uniform(*settings.cover_size, 2, count, 1) / 2
-    across, down = ((ticks - centres).abs() < reaches) & random.chance(settings.cover, count, 1)
-    other = pixels.roll((1, size // 3), (0, 1)).mT
-    return torch.where(down[:, :, None] & across[:, None, :], other, pixels)
+    points = shapes @ torch.linalg.inv(to_frame).mT
+    pixels, hidden = cover(pixels, points, widths, settings, random)
+    to_source = similarity.from_grid(to_source, size, 1)
+    return Copies(relight(pixels, settings, random), points + (size - 1) / 2, hidden, to_source)
 
 
 def relight(pixels: Tensor, settings: Augmentation, random: Random) -> Tensor:

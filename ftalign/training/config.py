@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -24,6 +25,7 @@ Several = Annotated[int, Field(ge=1, le=64)]
 Many = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, Field(ge=1, le=200_000)]
 Length = Annotated[float, Field(ge=0.005, le=8)]
+Grey = Annotated[float, Field(ge=0, le=255)]
 DetectorChoice = Literal["auto", "shipped", "network", "cascade", "boosted", "whole", "none"]
 DETECTORS = get_args(DetectorChoice)
 FACE_DETECTORS = ("shipped", "network", "cascade")
@@ -41,6 +43,17 @@ class Settings(BaseModel):
             raise ValueError(f"{path}: {error}") from error
 
 
+class DrawnCover(Settings):
+    """Something that is worn on certain points, such as a mask or dark glasses."""
+
+    outlines: Annotated[list[Annotated[list[NonNegativeInt], Field(min_length=1)]], Field(min_length=1)]  # Polygons.
+    share: Share  # Of the copies.
+    margin: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)  # The least and the most, round each polygon.
+    lift: float = 0.0  # How far above its points it lies.
+    grey: tuple[Grey, Grey] = (0, 255)
+    textured: Share = 0.3  # How often it is a piece of another picture instead.
+
+
 class Augmentation(Settings):
     """How copies of a picture differ from it."""
 
@@ -50,6 +63,7 @@ class Augmentation(Settings):
     low_resolution: Share = 0.12
     cover: Share = 0.25
     cover_size: tuple[PositiveFloat, PositiveFloat] = (0.16, 0.56)  # The least and the greatest side.
+    drawn_covers: list[DrawnCover] = []
 
 
 class Starts(Settings):
@@ -100,7 +114,8 @@ class LayersConfig(Settings):
     samples: Count = 12000  # About this many altered copies are made; of more objects, some are drawn.
     augmentation: Augmentation = Augmentation()
     starts: Starts = Starts()
-    balance: NonNegativeFloat = 0.0  # Objects are copied in proportion to this power of how unusual their shape is.
+    balance: NonNegativeFloat = 0.0  # Objects are copied in proportion to this power of how unusual their shape is,
+    rare_parts: Annotated[float, Field(ge=1, le=64)] = 5.0  # and up to this much more if any small part of it is.
     redeal: Share = 0.0  # The share of samples that start each layer with the errors of another.
     # Copies as sharp as the patches are dear. Without them, patches are cut from the unaltered pictures.
     sharp_copies: bool = False
@@ -123,6 +138,21 @@ class SecondLookConfig(LayersConfig):
 
     share: OpenShare = 0.05  # Of the validation objects, the most doubtful; this sets the threshold.
     layers: list[LayerConfig] = Field(min_length=1)
+
+
+class TurnedConfig(LayersConfig):
+    """A hybrid model for turned heads. The data must have head poses and mirror pairs."""
+
+    border: tuple[PositiveFloat, PositiveFloat] = (35.0, 45.0)  # Degrees of yaw, across which it takes over.
+    overlap: NonNegativeFloat = 10.0  # Each cascade also trains on this many degrees beyond the border.
+    search_samples: Count = 12000  # For the first layer, which all heads share.
+    layers: list[LayerConfig] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _border_rises(self) -> Self:
+        if self.border[0] >= self.border[1]:
+            raise ValueError("the border must be two rising angles")
+        return self
 
 
 class TrainingConfig(Settings):
@@ -154,8 +184,10 @@ class TrainingConfig(Settings):
 class HybridConfig(TrainingConfig, LayersConfig):
     """Settings of `train(method="hybrid")`."""
 
+    turned: TurnedConfig | None = None
+
     def steps(self) -> int:
-        return len(self.layers)
+        return len(self.layers) + (len(self.turned.layers) + 1 if self.turned else 0)
 
 
 class CascadeStage(Settings):

@@ -1,45 +1,42 @@
-"""Fitting `quality` and `confidence`."""
+"""Fitting `quality`, `confidence` and `visibility`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from math import ceil
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.backend import ranks
 from ftalign.backend.chunks import cat_rows
 from ftalign.data.dataset import Dataset
-from ftalign.io.images import Picture, read_grey
-from ftalign.kernels.pyramid import Pyramid, build_pyramid
-from ftalign.models.fit import Fit
+from ftalign.models.fit import Fit, Found
 from ftalign.models.hybrid import Hybrid
-from ftalign.models.model import FitStarts, Landmarks, Look, Model
-from ftalign.models.quality.estimate import ErrorModel, QualityModel, error_features
+from ftalign.models.model import FitStarts, Landmarks, Model
+from ftalign.models.quality.estimate import (
+    ErrorEstimate,
+    ErrorModel,
+    QualityModel,
+    error_features,
+    visibility_features,
+)
 from ftalign.models.quality.second_look import SecondLook
 from ftalign.shapes import similarity
+from ftalign.shapes.layout import Layout
 from ftalign.solvers.folded_ridge import Rows, folded_ridge
 from ftalign.solvers.logistic import fit_logistic
 from ftalign.solvers.ridge import ROWS
-from ftalign.training.augment import random_starts
-from ftalign.training.config import Augmentation, Starts, TrainingConfig
+from ftalign.training.config import TrainingConfig
 from ftalign.training.hybrid.experts import fit_experts
+from ftalign.training.precision import round_to_half
 from ftalign.training.random import Random
-from ftalign.training.samples import Batch, make_samples, picture_shards, reach_of
+from ftalign.training.trials import Outcomes, TrialPlan, from_true_boxes, joined_fits
 
-# The validation pictures themselves hold too few failures to calibrate on.
-HARDER = Augmentation(low_resolution=0.15, cover=0.3)
 # Default tolerances, in median validation errors.
 FIT_TOLERANCE, POINT_TOLERANCE = 2.0, 2.5
-# Starts too far off to be sure of, and starts beside the object, which show its background.
-LOST, LOST_SHARE = Starts(shift=0.4, scale=0.7, growth=-0.3, roll=70), 0.04
-BESIDE, BESIDE_SHARE = Starts(shift=0.1, scale=0.25, growth=-0.7, roll=180), 0.1
-# The share of trials that are on pictures without any object, if there are such.
-BACKGROUND_SHARE = 0.08
-# The pixels of copies that may be made for each trial. Beyond that, trials share copies.
-PIXELS_A_TRIAL = 70_000
-MAX_REPEATS = 16
 UNITS = 36
+# Where some labels tell of real covers, those that do not count this much.
+UNFLAGGED_WEIGHT = 0.15
 
 
 def fit_quality(
@@ -48,116 +45,95 @@ def fit_quality(
     second: Hybrid | None,
     training: Dataset,
     validation: Dataset,
-    background: Sequence[Picture],
+    plan: TrialPlan,
     config: TrainingConfig,
     random: Random,
 ) -> Model:
     """Learn what errors look like on the training data, and their probabilities on the validation data.
 
-    `untested` makes a model of `landmarks` with the parts that are learned here. `background` has no objects.
+    `untested` makes a model of `landmarks` with the parts that are learned here.
     """
-    fit = _joined(landmarks(*batch) for batch in _from_true_boxes(landmarks.mean, validation))
-    usual = max(float(validation.errors(fit.points().cpu()).nanmean(1).median()) / 100, 1e-4)
-    tolerances = config.fit_tolerance or FIT_TOLERANCE * usual, config.point_tolerance or POINT_TOLERANCE * usual
-
-    batches, measure = _trials(landmarks, training, background[0::2], config.trials, True, random.branch("training"))
+    layout = training.layout
+    fit = joined_fits(landmarks(*batch) for batch in from_true_boxes(landmarks.mean, validation))
+    tolerances = default_tolerances(validation.errors(fit.points().cpu()), config)
+    trials = plan.draw(landmarks, training, config.trials, True, random.branch("training"))
 
     def error_model(model: Landmarks, units: int) -> ErrorModel:
-        fits = _joined(model(*batch[:3]) for batch in batches)
-        return _fit_error_model(fits, measure(fits.points()) / tolerances[1], model, training, units, random)
+        fits = trials.fits(model)
+        return fit_error_model(fits, trials.outcomes(fits.points()), tolerances[1], model, layout, units, random)
 
     errors, second_look = error_model(landmarks, UNITS), None
     if second is not None and config.second_look is not None:
-        threshold = errors(fit, landmarks.mean, training.layout).first_log_error.quantile(1 - config.second_look.share)
-        second_look = SecondLook(second, error_model(second, UNITS // 3), float(threshold))
+        threshold = errors(fit, landmarks.mean, layout).first_log_error.quantile(1 - config.second_look.share)
+        second_look = SecondLook(second, error_model(second, UNITS // 2), float(threshold))
     model = untested(second_look, QualityModel.untrained(errors, *tolerances))
 
-    count = ceil(config.trials / 2)
-    batches, measure = _trials(landmarks, validation, background[1::2], count, False, random.branch("validation"))
-    estimate = cat_rows(_from_transforms(model, *batch[:3]).estimate for batch in batches)
-    found = measure(similarity.apply(estimate.transforms, estimate.shapes))
-    of_fit, of_points = map(ranks.gathered, errors.calibration_features(estimate))
-    of_points, known = torch.cat([of_points, of_fit[:, None].expand(-1, of_points.shape[1], -1)], 2), ~found.isnan()
-    model.quality.fit_weights = fit_logistic(of_fit, found.nanmean(1) <= tolerances[0], 1e-2)
-    model.quality.point_weights = fit_logistic(of_points[known], found[known] <= tolerances[1], 1e-2)
-    return model
-
-
-def _from_true_boxes(mean: Tensor, data: Dataset) -> Iterator[tuple[Pyramid, Tensor, Tensor]]:
-    starts = similarity.fit(mean, data.completed.to(mean.device))
-    for pyramid, rows in picture_shards(data, mean.device):
-        yield pyramid, torch.arange(len(pyramid), device=mean.device), starts[rows]
-
-
-def errors_from_true_boxes(model: Model, data: Dataset) -> Tensor:
-    """(N, K) as `Dataset.errors`, starting from the frames that suit the labels best."""
-    batches = _from_true_boxes(model.landmarks.mean, data)
-    return data.errors(torch.cat([_from_transforms(model, *batch).results.points for batch in batches]).cpu())
-
-
-def _from_transforms(model: Model, pyramid: Pyramid, image_index: Tensor, transforms: Tensor) -> Look:
-    return model(pyramid, FitStarts.at(image_index, transforms))
-
-
-def _joined(fits: Iterator[Fit]) -> Fit:
-    """Without their maps, and with descriptors in half precision."""
-    slim = [(fit.transforms, fit.shapes, fit.step, *(values.half() for values in fit.descriptors)) for fit in fits]
-    transforms, shapes, step, *descriptors = (torch.cat(column) for column in zip(*slim, strict=True))
-    return Fit(transforms, shapes, transforms[:, :0], tuple(descriptors), step)
-
-
-def _trials(
-    model: Landmarks, data: Dataset, background: Sequence[Picture], count: int, mirrors: bool, random: Random
-) -> tuple[list[Batch], Callable[[Tensor], Tensor]]:
-    """This process's share of about `count` starts, ordinary ones and a share of hopeless ones.
-
-    The function takes the points fitted from them, and gives every process's (N, K) normalised errors, or NaN.
-    """
-    samples = make_samples(
-        data, model.mean, count, max(model.resolutions()), HARDER, random, mirrors, count * PIXELS_A_TRIAL
+    trials = plan.draw(landmarks, validation, ceil(config.trials / 2), False, random.branch("validation"))
+    estimate = cat_rows(
+        model.look(pyramid, Found(index, starts, starts, None)).estimate for pyramid, index, starts, _ in trials.batches
     )
-    repeats = min(max(round(count / len(samples)), 1), MAX_REPEATS)
-    truth, known = (column.repeat_interleave(repeats, 0) for column in (samples.points, samples.known))
-    near, far, small = (
-        random_starts(truth, model.mean, starts, random) for starts in (Starts(shift=0.08), LOST, BESIDE)
+    outcomes = trials.outcomes(similarity.apply(estimate.transforms, estimate.shapes))
+    return replace(model, quality=calibrated(model.quality, estimate, outcomes))
+
+
+def default_tolerances(errors: Tensor, config: TrainingConfig) -> tuple[float, float]:
+    """Of a fit and of a point, from (N, K) errors in percent on objects that were not trained on."""
+    usual = max(float(errors.nanmean(1).median()) / 100, 1e-4)
+    return config.fit_tolerance or FIT_TOLERANCE * usual, config.point_tolerance or POINT_TOLERANCE * usual
+
+
+def calibrated(quality: QualityModel, estimate: ErrorEstimate, outcomes: Outcomes) -> QualityModel:
+    """With the probabilities that this process's estimates turned out to have."""
+    of_fit, of_points = map(ranks.gathered, quality.errors.calibration_features(estimate))
+    of_points = torch.cat([of_points, of_fit[:, None].expand(-1, of_points.shape[1], -1)], 2)
+    errors, in_view, flagged, _ = outcomes
+    known, told = ~errors.isnan(), ~in_view.isnan() & (flagged | ~flagged.any())[:, None]
+    assert estimate.in_view is not None
+    return replace(
+        quality,
+        fit_weights=fit_logistic(of_fit, errors.nanmean(1) <= quality.fit_tolerance, 1e-2),
+        point_weights=fit_logistic(of_points[known], errors[known] <= quality.point_tolerance, 1e-2),
+        view_weights=fit_logistic(ranks.gathered(estimate.in_view)[told][:, None], in_view[told] > 0.5, 1e-2),
     )
-    away = F.normalize(random.normal(len(truth), 2), dim=1) * 2 * reach_of(model.mean)
-    small[..., 2] += away * similarity.scale_of(similarity.fit(model.mean, truth))[:, None]
-    draw = random.uniform(0, 1, len(truth), 1, 1)
-    starts = torch.where(draw < BESIDE_SHARE, small, torch.where(draw < BESIDE_SHARE + LOST_SHARE, far, near))
-    batches, absent = list(samples.copies(starts)), torch.zeros(len(truth), device=truth.device)
-    for number, (pyramid, index, transforms, rows) in enumerate(batches if len(background) else ()):
-        if (draws := random.branch(rows.start)).chance(BACKGROUND_SHARE):
-            pictures = [read_grey(background[row]) for row in draws.integers(len(background), len(pyramid)).tolist()]
-            batches[number], absent[rows] = (
-                Batch(build_pyramid(pictures, truth.device), index, transforms, rows),
-                torch.inf,
-            )
-    absent = ranks.summed(absent)
-
-    def measure(points: Tensor) -> Tensor:
-        errors = (ranks.gathered(points) - truth).norm(dim=2) / data.layout.normalising_distance(truth)[:, None]
-        return (errors + absent[:, None]).masked_fill(~known, torch.nan)
-
-    return batches, measure
 
 
-def _fit_error_model(
-    fit: Fit, errors: Tensor, model: Landmarks, data: Dataset, units: int, random: Random
+def points_from_true_boxes(model: Model, data: Dataset) -> Tensor:
+    """(N, K, 2) on the CPU, starting from the frames that suit the labels best."""
+    batches = from_true_boxes(model.landmarks.mean, data)
+    return torch.cat([model.fit(pyramid, FitStarts.at(*starts)).points for pyramid, *starts in batches]).cpu()
+
+
+def fit_error_model(
+    fit: Fit, outcomes: Outcomes, tolerance: float, model: Landmarks, layout: Layout, units: int, random: Random
 ) -> ErrorModel:
-    """Experts guess the log errors of their own points and of the whole fit, and a ridge joins their guesses."""
-    errors = torch.cat([errors, errors.nanmean(1, keepdim=True)], 1)
-    known = ~errors.isnan()
+    """Experts guess the log errors of their own points and of the whole fit, and whether their points are in view.
+
+    Ridges join their guesses. `tolerance` is a point's.
+    """
+    errors = torch.cat([outcomes.errors, outcomes.errors.nanmean(1, keepdim=True)], 1) / tolerance
+    known, told = ~errors.isnan(), ~outcomes.in_view.isnan()
     # Only errors near the tolerance need telling apart.
     targets = (torch.where(known, errors, errors[:, -1:]) + 0.3).clamp_max(3).log()
+    # An object that is not there is not in view.
+    in_view = torch.where(
+        told, outcomes.in_view, outcomes.in_view.nanmean(0).nan_to_num(1) * outcomes.ordinary[:, None]
+    )
     ones, experts, all_votes = torch.ones_like(targets[:, 0]), [], []
     for descriptors, members in zip(fit.descriptors, model.described_points(), strict=True):
         merged = targets[:, :-1] @ members.T
-        wanted = torch.stack([merged, targets[:, -1:].expand_as(merged)], 2)
+        wanted = torch.stack([merged, targets[:, -1:].expand_as(merged), in_view @ members.T], 2)
         fitted, votes = fit_experts(descriptors, wanted, ones.expand(merged.shape[1], -1), units, 0.1, random)
         experts.append(fitted)
         all_votes.append(votes)
-    features = error_features(fit, all_votes, model.mean, data.layout)
+    features = error_features(fit, all_votes, model.mean, layout)
+    of_errors = _centred_ridge(features, targets, Rows(ones, None if known.all() else known), random)
+    counts = torch.where((outcomes.flagged | ~outcomes.flagged.any()) & outcomes.ordinary, 1, UNFLAGGED_WEIGHT * ones)
+    of_view = _centred_ridge(visibility_features(features, fit.shapes, model.mean), in_view, Rows(counts), random)
+    return ErrorModel(experts, *of_errors, targets[:, :-1].median(0).values, *of_view)
+
+
+def _centred_ridge(features: Tensor, targets: Tensor, rows: Rows, random: Random) -> tuple[Tensor, Tensor]:
     centre = ranks.picked(features, random.integers(len(targets), ROWS)).mean(0)
-    weights, bias, _ = folded_ridge(features - centre, targets, Rows(ones, None if known.all() else known), 0.1)
-    return ErrorModel(experts, weights, bias - centre @ weights, targets[:, :-1].median(0).values)
+    weights, bias, _ = folded_ridge(features - centre, targets, rows, 0.1)
+    weights = round_to_half(weights)
+    return weights, bias - centre @ weights

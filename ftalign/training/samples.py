@@ -26,11 +26,11 @@ FOLDS = 3
 MAX_COPIES = 64
 # The width of a copy, in widths of the object.
 SURROUND = 2.8
-# The bounds on how unusual a shape counts as, in medians.
-UNUSUAL = (0.7, 3.0)
 # Fewer copies are made rather than pass it.
 MAX_COPY_PIXELS = 1_500_000_000
 MAX_COPY_SIDE = 1 << 14
+# Its multiples spread evenly, modulo 1.
+GOLDEN_RATIO = 1.618034
 
 
 class Batch(NamedTuple):
@@ -43,10 +43,11 @@ class Batch(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """One copy of each of the data's `objects`. They are the samples `rows`."""
+    """Copies of the (n,) `picks` among the data's `objects`. They are the samples `rows`."""
 
     pyramid: Pyramid
     objects: slice
+    picks: Tensor
     rows: slice
 
 
@@ -54,14 +55,17 @@ class Shard(NamedTuple):
 class Samples:
     """M altered copies of the data's pictures, of which this process holds `shards`.
 
-    `points` is (M, K, 2), with estimates where they are not `known` (M, K). `folds` and `mirrored` are (M,), and
-    `to_source` (M, 2, 3) maps a copy to the picture that it was made of.
+    `points` is (M, K, 2), with estimates where they are not `known` (M, K). `in_view` is as the data's, with the
+    covers. `sources` (M,) are the data's rows, and `to_source` (M, 2, 3) maps a copy to that picture. `folds` and
+    `mirrored` are (M,).
     """
 
     data: Dataset
     shards: list[Shard]
     points: Tensor
     known: Tensor
+    in_view: Tensor
+    sources: Tensor
     folds: Tensor
     mirrored: Tensor
     to_source: Tensor
@@ -72,7 +76,7 @@ class Samples:
     def copies(self, transforms: Tensor) -> Iterator[Batch]:
         """This process's copies, for (M * R, 2, 3) transforms of which each copy has R in a row."""
         repeats = len(transforms) // len(self)
-        for pyramid, _, copies in self.shards:
+        for pyramid, _, _, copies in self.shards:
             rows = slice(copies.start * repeats, copies.stop * repeats)
             yield Batch(
                 pyramid,
@@ -88,7 +92,8 @@ class Samples:
             zip(self.shards, self.copies(transforms), strict=True), lambda pair: pair[0].objects
         ):
             pyramid = read_shard(self.data, objects, transforms.device)
-            yield from (batch._replace(pyramid=pyramid) for _, batch in group)
+            for shard, batch in group:
+                yield batch._replace(pyramid=pyramid, image_index=shard.picks[batch.image_index])
 
 
 def starting_shape(data: Dataset, transforms: Tensor | None = None) -> Tensor:
@@ -144,12 +149,10 @@ def picture_shards(data: Dataset, device: torch.device) -> Iterator[tuple[Pyrami
     return ((read_shard(data, objects, device), objects) for objects in shard_rows(data))
 
 
-def balanced(data: Dataset, mean: Tensor, power: float, count: int) -> Dataset:
-    """`count` objects, among which unusual shapes, such as turned heads, come more often."""
-    unusual = (normalise(data.completed, mean.cpu())[1] - mean.cpu()).norm(dim=(1, 2)) + 1e-6
-    weights = (unusual / unusual.median()).clamp(*UNUSUAL) ** power
-    ticks = (torch.arange(count) + 0.5) / count
-    return data[torch.searchsorted(weights.cumsum(0) / weights.sum(), ticks).clamp_max(len(data) - 1)]
+def evenly_drawn(weights: Tensor, count: int, phase: float) -> Tensor:
+    """`count` rising indices, each about as often as its share of the (N,) weights. `phase` is from 0 to 1."""
+    ticks = (torch.arange(count, dtype=torch.float64) + phase) / count
+    return torch.searchsorted(weights.double().cumsum(0) / weights.sum(), ticks).clamp_max(len(weights) - 1)
 
 
 def copy_plan(data: Dataset, count: int, random: Random) -> tuple[Dataset, int]:
@@ -180,10 +183,12 @@ def make_samples(
     random: Random,
     mirrors: bool = True,
     pixels: int = MAX_COPY_PIXELS,
+    weights: Tensor | None = None,
 ) -> Samples:
     """About `count` altered pictures, with boxes a little over `box_size` pixels wide, within a budget of `pixels`.
 
-    Every second copy is mirrored, if `mirrors` and the layout allow.
+    Every second copy is mirrored, if `mirrors` and the layout allow. Objects are copied in proportion to their (N,)
+    `weights`.
     """
     device = mean.device
     size = 8 * round(box_size * 2 * reach_of(mean) * SURROUND / 8)
@@ -192,20 +197,31 @@ def make_samples(
             f"these settings see an object at {size / SURROUND:.0f} pixels, and the limit is "
             f"{MAX_COPY_SIDE / SURROUND:.0f}; use fewer or smaller cells, or wider views"
         )
-    data, copies = copy_plan(data, min(count, max(pixels // size**2, 8)), random)
+    count = min(count, max(pixels // size**2, 8))
+    if weights is not None and len(data) > count:
+        data, weights = data[evenly_drawn(weights, count, 0.5)], None
+    data, copies = copy_plan(data, count, random)
     transforms, shapes = normalise(data.completed.to(device), mean)
-    folds, known = data.folds(FOLDS, 0).to(device), data.known.to(device)
+    folds, flags = data.folds(FOLDS, 0).to(device), torch.stack([data.known, data.in_view], 2).to(device)
     copied, columns = [], []
     for pyramid, objects, number in own_copies(data, copies, device):
-        chosen, labels, present = transforms[objects], shapes[objects], known[objects]
-        flip = bool(number % 2 and mirrors and data.layout.mirror_pairs)
-        if flip:
-            chosen, labels, present = seen_in_mirror(data.layout, chosen, labels, present)
-        pictures, points, to_source = render(pyramid, chosen, labels, size, box_size, settings, random.branch(number))
-        copied.append((build_pyramid([pictures], device), objects))
-        columns.append((points, present.byte(), folds[objects], torch.full_like(folds[objects], flip), to_source))
-    points, present, folds, flipped, to_source = (ranks.gathered(torch.cat(c)) for c in zip(*columns, strict=True))
-    lengths = [len(pyramid) for pyramid, _ in copied]
+        picks = torch.arange(len(pyramid))
+        if weights is not None:
+            wanted = max(round(float(weights[objects].sum() / weights.mean())), 1)
+            # An object and its mirror image are drawn alike.
+            picks = evenly_drawn(weights[objects], wanted, (0.5 + number // 2 * GOLDEN_RATIO) % 1)
+        rows = (picks := picks.to(device)) + objects.start
+        chosen, labels, marks = transforms[rows], shapes[rows], flags[rows]
+        if flip := bool(number % 2 and mirrors and data.layout.mirror_pairs):
+            chosen, labels, marks = seen_in_mirror(data.layout, chosen, labels, marks)
+        made = render(pyramid, picks, chosen, labels, size, box_size, settings, random.branch(number))
+        copied.append((build_pyramid([made.pixels], device), objects, picks))
+        seen = marks[..., 0], marks[..., 1].masked_fill(made.hidden, 0)
+        columns.append((made.points, *seen, rows, torch.full_like(rows, flip), made.to_source))
+    points, known, in_view, sources, flipped, to_source = (
+        ranks.gathered(torch.cat(column)) for column in zip(*columns, strict=True)
+    )
+    lengths = [len(picks) for _, _, picks in copied]
     bounds = accumulate(lengths, initial=ranks.place(sum(lengths), device)[0].start)
     shards = [Shard(*made, slice(*rows)) for made, rows in zip(copied, pairwise(bounds), strict=True)]
-    return Samples(data, shards, points, present.bool(), folds, flipped.bool(), to_source)
+    return Samples(data, shards, points, known.bool(), in_view, sources, folds[sources], flipped.bool(), to_source)

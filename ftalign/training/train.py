@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -24,6 +25,7 @@ from ftalign.io.images import Picture
 from ftalign.models.model import AnyDetector, Detector, Landmarks, Model
 from ftalign.models.provenance import Provenance
 from ftalign.models.shipped import CARRIERS, face_detector
+from ftalign.training.cascades import Job, Parts, fit_cascades
 from ftalign.training.config import FACE_DETECTORS, DetectorChoice, HybridConfig, TrainingConfig
 from ftalign.training.defaults import with_defaults
 from ftalign.training.detector.choice import (
@@ -35,14 +37,15 @@ from ftalign.training.detector.choice import (
     whole_picture,
 )
 from ftalign.training.detector.own_objects import fit_object_detector
+from ftalign.training.head_pose import FEWEST_POSES, facing_forward, fit_head_pose, posed
 from ftalign.training.hierarchy.fit import fit_hierarchy
 from ftalign.training.hierarchy_config import HierarchyConfig
 from ftalign.training.hybrid.fit import fit_hybrid
 from ftalign.training.parts.fit import fit_parts
 from ftalign.training.parts_config import PartsConfig
 from ftalign.training.progress import Progress
-from ftalign.training.quality import fit_quality
 from ftalign.training.samples import starting_shape
+from ftalign.training.trials import TrialPlan
 
 MIN_GROUPS = 4
 # The regressions that join the points grow with the square of their number.
@@ -175,6 +178,7 @@ def _starting_frame(
 
     Boxes are like the data's own if it has any, or else the face detector's if that is used, or else tight.
     """
+    data = facing_forward(data)
     tight = starting_shape(data).to(device)
     if config.detector not in ("auto", *FACE_DETECTORS):
         return tight, None
@@ -199,19 +203,15 @@ def _fit_model(
     progress: Progress,
 ) -> Model:
     """All of a model but what finds its objects."""
-    progress.expect(config.steps() + (len(config.second_look.layers) if config.second_look else 0))
-    landmarks = METHODS[method].fit(training, mean, config, progress)
-    second = (
-        fit_hybrid(training, mean, config.second_look, progress.part("second look")) if config.second_look else None
-    )
     used = f"{config.data} ({min(len(training), config.samples)} shapes, and {len(validation)} to calibrate)"
     provenance = Provenance(used, config.terms, config.model_dump(mode="json", exclude={"data", "terms"}))
-    untested = partial(Model, method, training.layout, landmarks, detector=None, provenance=provenance)
-    return progress.step(
-        "confidence",
-        Model,
-        partial(fit_quality, untested, landmarks, second, training, validation, background, config),
-    )
+    untested = partial(Model, method, training.layout, detector=None, provenance=provenance)
+    covers = config.augmentation.drawn_covers if isinstance(config, HybridConfig) else []
+    job = Job(METHODS[method].fit, untested, mean, TrialPlan(mean, background, covers, False), config, progress)
+    model = fit_cascades(job, Parts(training, validation))
+    if len(with_poses := posed(training)) >= FEWEST_POSES:
+        model = replace(model, head_pose=fit_head_pose(model, with_poses, progress.random("head pose")))
+    return model
 
 
 def _detector(

@@ -6,10 +6,12 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from ftalign.kernels.primitives import materialise, product
+from ftalign.backend.chunks import map_columns
+from ftalign.kernels.primitives import integers, materialise, product
 from ftalign.models.fit import Fit
 from ftalign.models.hybrid import Experts
 from ftalign.models.module import BufferModule
+from ftalign.shapes import similarity
 from ftalign.shapes.layout import Layout
 
 # In box widths: smaller moves all mean that the fit has settled.
@@ -22,7 +24,8 @@ class ErrorEstimate(NamedTuple):
     """(N, K, 2) `shapes` under `transforms`, and the (N, K + 1) `log_errors` expected of each point and of all.
 
     `first_log_error` (N,) is the last of those for the first fit, which the (N, 4) `features` also describe. A second
-    look counts by `refit_weight` (N,), from 0 to 1, and made the (N, K, 2) `moves`.
+    look counts by `refit_weight` (N,), from 0 to 1, and made the (N, K, 2) `moves`. `in_view` (N, K) is near 1 for
+    points that look so, and near 0 for hidden ones.
     """
 
     transforms: Tensor
@@ -32,6 +35,17 @@ class ErrorEstimate(NamedTuple):
     features: Tensor
     moves: Tensor
     refit_weight: Tensor
+    in_view: Tensor | None
+
+
+class Assessment(NamedTuple):
+    """(N, K, 2) `points` in their pictures, with the probabilities of `Faces` and the (N,) estimated `log_error`."""
+
+    points: Tensor
+    quality: Tensor
+    confidence: Tensor
+    visibility: Tensor | None
+    log_error: Tensor
 
 
 def error_features(fit: Fit, votes: list[Tensor], mean: Tensor, layout: Layout) -> Tensor:
@@ -46,25 +60,37 @@ def error_features(fit: Fit, votes: list[Tensor], mean: Tensor, layout: Layout) 
     return torch.cat([*votes, moved, unusual, torch.stack(of_fit, 1)], 1)
 
 
+def visibility_features(features: Tensor, shapes: Tensor, mean: Tensor) -> Tensor:
+    """(N, F + 2K): `error_features`, and the (N, K, 2) shapes with their signs, which say which side is turned away."""
+    return torch.cat([features, (shapes - mean).flatten(1).mul_(4)], 1)
+
+
 @dataclass(eq=False, repr=False)
 class ErrorModel(BufferModule):
     """Estimates the log error of each point and of the whole fit. Each of its descriptors has an expert.
 
     `weights` (G + 3K + 4, K + 1) and `bias` (K + 1,) read `error_features`. `median_log_errors` is (K,).
+    `view_weights` (G + 5K + 4, K) and `view_bias` (K,) read `visibility_features`.
     """
 
     experts: list[Experts]
     weights: Tensor
     bias: Tensor
     median_log_errors: Tensor
-    matrices = ("weights",)
+    view_weights: Tensor | None = None
+    view_bias: Tensor | None = None
+    matrices = ("weights", "view_weights")
 
     def forward(self, fit: Fit, mean: Tensor, layout: Layout) -> ErrorEstimate:
         votes = [experts(values.float()) for experts, values in zip(self.experts, fit.descriptors, strict=True)]
         features = error_features(fit, votes, mean, layout)
-        log_errors = product(materialise(features), self.weights, self.bias)
+        log_errors, in_view = product(materialise(features), self.weights, self.bias), None
+        if self.view_weights is not None:
+            seen = materialise(visibility_features(features, fit.shapes, mean))
+            in_view = product(seen, self.view_weights, self.view_bias)
         unmoved = torch.zeros_like(fit.shapes), torch.zeros_like(log_errors[:, 0])
-        return ErrorEstimate(fit.transforms, fit.shapes, log_errors, log_errors[:, -1], features[:, -4:], *unmoved)
+        estimates = log_errors, log_errors[:, -1], features[:, -4:]
+        return ErrorEstimate(fit.transforms, fit.shapes, *estimates, *unmoved, in_view)
 
     def calibration_features(self, estimate: ErrorEstimate) -> tuple[Tensor, Tensor]:
         """(N, 8) features of each fit, and (N, K, 3) more of its points."""
@@ -80,7 +106,8 @@ class ErrorModel(BufferModule):
 class QualityModel(BufferModule):
     """Logistic models on `calibration_features`: `fit_weights` (9,) and `point_weights` (12,) end in their biases.
 
-    The tolerances are shares of the layout's normalising distance.
+    `view_weights` (2,) are the slope and bias of another, on `in_view`. The tolerances are shares of the layout's
+    `tolerance_length`.
     """
 
     errors: ErrorModel
@@ -88,17 +115,41 @@ class QualityModel(BufferModule):
     point_weights: Tensor
     fit_tolerance: float
     point_tolerance: float
+    view_weights: Tensor | None = None
 
     @classmethod
     def untrained(cls, errors: ErrorModel, fit_tolerance: float, point_tolerance: float) -> Self:
         """Gives one half for everything."""
         return cls(errors, errors.bias.new_zeros(9), errors.bias.new_zeros(12), fit_tolerance, point_tolerance)
 
-    def forward(self, of_fit: Tensor, of_points: Tensor) -> tuple[Tensor, Tensor]:
-        """(N,) quality and (N, K) confidence."""
+    def forward(self, estimate: ErrorEstimate) -> Assessment:
+        of_fit, of_points = self.errors.calibration_features(estimate)
         for_points, for_fit, bias = self.point_weights[:, None].split([of_points.shape[2], of_fit.shape[1], 1])
         quality = product(of_fit, self.fit_weights[:-1, None], self.fit_weights[-1])
         confidence = product(of_points.flatten(0, 1), for_points).view(of_points.shape[:2]) + product(
             of_fit, for_fit, bias
         )
-        return quality[:, 0].sigmoid(), confidence.sigmoid_()
+        visibility = None
+        if self.view_weights is not None and estimate.in_view is not None:
+            visibility = torch.addcmul(self.view_weights[1], self.view_weights[0], estimate.in_view).sigmoid_()
+        points = similarity.apply(estimate.transforms, estimate.shapes)
+        return Assessment(
+            points, quality[:, 0].sigmoid(), confidence.sigmoid_(), visibility, estimate.log_errors[:, -1]
+        )
+
+
+def unmirrored(assessment: Assessment, mirrored: Tensor, layout: Layout) -> Assessment:
+    """With the points of each pair swapped back where a fit was made in a `mirrored` (N,) frame."""
+    if not layout.mirror_pairs:
+        return assessment
+    order = integers(tuple(layout.mirror_order()), mirrored.device)
+
+    def swapped(column: Tensor) -> Tensor:
+        return column if column.ndim == 1 else where_rows(mirrored, column.index_select(1, order), column)
+
+    return map_columns(swapped, assessment)
+
+
+def where_rows(chosen: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """The rows of `first` that are `chosen` (N,), and the others of `second`."""
+    return torch.where(chosen.view(-1, *[1] * (first.ndim - 1)), first, second)

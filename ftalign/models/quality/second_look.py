@@ -39,7 +39,10 @@ class SecondLook(BufferModule):
         refit_weight = ((first.first_log_error - self.threshold) / FADE).clamp_(0, 1)
         share = refit_weight * (1 - agreement / 2)
         moves = moves * share[:, None, None]
-        log_errors = first.log_errors.lerp(self.errors(fit, self.model.mean, layout).log_errors, share[:, None])
+        second = self.errors(fit, self.model.mean, layout)
+        log_errors, in_view = first.log_errors.lerp(second.log_errors, share[:, None]), first.in_view
+        if in_view is not None and second.in_view is not None:
+            in_view = in_view.lerp(second.in_view, share[:, None])
         return first._replace(
-            shapes=first.shapes + moves, log_errors=log_errors, moves=moves, refit_weight=refit_weight
+            shapes=first.shapes + moves, log_errors=log_errors, moves=moves, refit_weight=refit_weight, in_view=in_view
         )

@@ -15,7 +15,7 @@ from ftalign.models.detector.whole_picture import WholePicture
 from ftalign.models.model import AnyDetector, Detector, Model
 from ftalign.shapes import similarity
 from ftalign.training.detector.scenes import CannotBoost
-from ftalign.training.quality import errors_from_true_boxes
+from ftalign.training.quality import points_from_true_boxes
 from ftalign.training.samples import picture_shards, starting_shape
 
 # If the shipped detector or the whole picture finds these shares of the objects, no detector is boosted.
@@ -106,6 +106,6 @@ def choose_detector(
 def _merit(model: Model, data: Dataset) -> float:
     """The share of objects that the default call fits about as well as their true boxes do, less its extra results."""
     points, results = nearest_results(Aligner(model), data)
-    usual = errors_from_true_boxes(model, data).nanmean(1)
+    usual = data.errors(points_from_true_boxes(model, data)).nanmean(1)
     found = data.errors(points).nanmean(1) <= (WORSE * usual).clamp_min(100 * model.quality.fit_tolerance)
     return (int(found.sum()) - EXTRA_COST * max(results - len(data), 0)) / len(data)

@@ -20,9 +20,9 @@ UNIT_GAIN = 2.0
 def fit_experts(
     descriptors: Tensor, moves: Tensor, weights: Tensor, units: int, penalty: float, random: Random
 ) -> tuple[Experts, Tensor]:
-    """Experts and their (n, 2P) votes on this process's (n, P, D) descriptors.
+    """Experts and their (n, P * T) votes on this process's (n, P, D) descriptors.
 
-    `moves` (N, P, 2) and `weights` (P, N) are those of all processes.
+    `moves` (N, P, T) and `weights` (P, N) are those of all processes.
     """
     moves = moves.transpose(0, 1)
     pairs = random.integers(moves.shape[1], 2, max(PAIRS_PER_UNIT * units, MIN_PAIRS))
@@ -45,7 +45,7 @@ def fit_experts(
 
 
 def _units(descriptors: Tensor, moves: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """(P, D, count) directions and (P, 1, count) offsets, from (P, 2, M, D) and (P, 2, M, 2) pairs of samples.
+    """(P, D, count) directions and (P, 1, count) offsets, from (P, 2, M, D) and (P, 2, M, T) pairs of samples.
 
     Each feature parts two samples that look alike but must move differently, which is where a bend is needed.
     """

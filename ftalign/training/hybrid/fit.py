@@ -6,6 +6,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from ftalign.backend import ranks
 from ftalign.data.dataset import Dataset
 from ftalign.kernels.descriptors import pool_and_pad
 from ftalign.kernels.orientation import OCTANTS
@@ -21,7 +22,8 @@ from ftalign.training.hybrid.experts import fit_experts
 from ftalign.training.hybrid.regression import fit_regressor, robust_weights
 from ftalign.training.progress import PartialHybrid, Progress
 from ftalign.training.random import Random
-from ftalign.training.samples import Samples, balanced, label_bias, make_samples, reach_of
+from ftalign.training.rarity import copy_weights
+from ftalign.training.samples import Samples, label_bias, make_samples, reach_of
 
 # Descriptors are merged further until there are no more, which bounds time and memory for any layout.
 MAX_DESCRIPTOR_VALUES = 12288
@@ -69,20 +71,43 @@ def make_sampler(
     )
 
 
-def fit_hybrid(data: Dataset, mean: Tensor, config: LayersConfig, progress: Progress) -> Hybrid:
-    """A model that starts from the (K, 2) `mean`."""
+def fit_hybrid(
+    data: Dataset,
+    mean: Tensor,
+    config: LayersConfig,
+    progress: Progress,
+    search: Layer | None = None,
+    mirrors: bool = True,
+) -> Hybrid:
+    """A model that starts from the (K, 2) `mean`. `search` is its first layer, if that is trained already."""
     resolution = max(
         make_feature_map(mean, layer).resolution() for layer in config.layers if config.copies_serve(layer)
     )
-    data = balanced(data, mean, config.balance, config.samples // 2) if config.balance else data
-    samples = cache(
-        partial(make_samples, data, mean, config.samples, resolution, config.augmentation, progress.random("copies"))
-    )
+
+    @cache
+    def samples() -> Samples:
+        weights, random = copy_weights(data, mean, config.balance, config.rare_parts), progress.random("copies")
+        settings = config.samples, resolution, config.augmentation
+        return make_samples(data, mean, *settings, random, mirrors, weights=weights)
+
     state = None
     for number in range(len(config.layers)):
-        state = progress.step(f"layer {number + 1}", PartialHybrid, partial(_add_layer, state, samples, mean, config))
+        step = partial(_add_layer, state) if search is None or number else partial(_apply_search, search)
+        state = progress.step(f"layer {number + 1}", PartialHybrid, partial(step, samples, mean, config))
     assert state is not None
     return Hybrid(mean, list(state.layers))
+
+
+def _apply_search(
+    layer: Layer, draw: Callable[[], Samples], mean: Tensor, config: LayersConfig, random: Random
+) -> PartialHybrid:
+    samples = draw()
+    transforms = random_starts(
+        samples.points.repeat_interleave(config.layers[1].starts, 0), mean, config.starts, random
+    )
+    batches = samples.copies(transforms)
+    shapes = [layer(*batch[:3], mean.expand(len(batch.transforms), -1, -1)).shapes for batch in batches]
+    return PartialHybrid([layer], transforms, ranks.gathered(torch.cat(shapes)))
 
 
 def _add_layer(
