@@ -86,7 +86,10 @@ class Fitted(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Model(BufferModule):
-    """`max_objects` is the most that a picture can show. With `two_sided`, objects may be mirror images."""
+    """`max_objects` is the most that a picture can show. With `two_sided`, objects may be mirror images.
+
+    `grey_weights` make grey of red, green and blue, where the usual ones would lose what marks the points.
+    """
 
     method: str
     layout: Layout
@@ -99,6 +102,7 @@ class Model(BufferModule):
     turned: TurnedCascade | None = None
     head_pose: HeadPoseModel | None = None
     two_sided: bool = False
+    grey_weights: tuple[float, float, float] | None = None
 
     @property
     def has_visibility(self) -> bool:
