@@ -59,7 +59,7 @@ def test_a_strangers_file_is_replaced_only_with_overwrite(run, stranger, options
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["track", "clip.mp4", "-o", "t.csv"],
+        ["track", "clip.mp4", "-o", "t.xlsx"],
         ["align", "photos", "-o", "x.tsv"],
         ["align", "photos", "-o", "x.xlsx"],
         ["crop", "photos", "-o", "x.csv"],
