@@ -17,8 +17,11 @@ from ftalign.cli.job_output import JobOutput, Journal, job_file, sole_writer
 from ftalign.cli.outputs import check_ending, check_outputs, check_writable, finish, is_stream, print_message, writing
 from ftalign.cli.shards import Shard, under_torchrun
 from ftalign.cli.sources import Sources, drawing_paths, gather_sources
+from ftalign.cli.turns import check_head_pose, within_turn
+from ftalign.io.folders import is_picture, may_be_dicom
 
 if TYPE_CHECKING:
+    from ftalign.cli.doubtful import DoubtfulPictures
     from ftalign.cli.result_output import LabelOutput, RecordOutput
     from ftalign.data.labels.formats import Format
     from ftalign.pipeline.streaming import Result
@@ -34,9 +37,12 @@ def align(
     listing: options.Listing = None,
     boxes: options.Boxes = None,
     draw: Annotated[Path | None, typer.Option(help="A folder for copies with the results drawn on.")] = None,
+    draw_pose: options.DrawPose = False,
     min_size: options.MinSize = None,
     min_score: options.MinScore = 0.5,
     min_quality: options.MinQuality = None,
+    max_faces: options.MaxFaces = None,
+    max_turn: options.MaxTurn = None,
     rotations: options.Rotations = None,
     model: options.Model = "hybrid",
     detector: options.FaceDetector = None,
@@ -48,13 +54,16 @@ def align(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Find faces and landmarks. Exits 1 if any picture failed, after doing all the others."""
+    from ftalign.cli.doubtful import DoubtfulPictures
     from ftalign.cli.label_output import earlier_files
     from ftalign.cli.records import CsvWriter, JsonLinesWriter
     from ftalign.cli.result_output import LabelOutput, RecordOutput
     from ftalign.display.progress import progress_bar
 
     whole_format, as_csv = _output_format(output, kind, resume)
-    search, share = options.search_options(min_size, min_score, rotations), Shard.read(shard)
+    # A format that is written whole keeps a poor fit's place, as missing points.
+    search = options.search_options(min_size, min_score, rotations, max_faces, None if whole_format else min_quality)
+    share, doubtful = Shard.read(shard), DoubtfulPictures()
     sources = gather_sources(inputs or [], listing, boxes, draw)
     pictures, output = sources.pictures[share.number :: share.total], output and share.output(output)
     everywhere = drawing_paths(sources.pictures, draw) if draw else {}
@@ -66,33 +75,39 @@ def align(
     aligner = ftalign.load(model, device, compile, detector=detector)
     if aligner.model.detector is None and boxes is None and not all(map(sources.are_results, pictures)):
         raise ValueError(f"{model} has no detector, so it needs --boxes")
+    check_head_pose(aligner, model, max_turn, draw_pose, draw)
 
     with writing(output), sole_writer(file) if file else nullcontext(), ExitStack() as stack:
         target: LabelOutput | RecordOutput
         if whole_format and output:
             target = LabelOutput(output, whole_format, aligner.layout, sources, pictures, y_up, min_quality, overwrite)
         else:
+            scaled = as_csv and any(may_be_dicom(name) and is_picture(Path(name)) for name in sources.pictures)
             writer = (
-                CsvWriter(sources.listed, aligner.layout, bool(y_up)) if as_csv else JsonLinesWriter(sources.listed)
+                CsvWriter(sources.listed, aligner.model, bool(y_up), scaled)
+                if as_csv
+                else JsonLinesWriter(sources.listed, aligner.layout)
             )
             job = None
             if file:
-                chosen = {"detector": detector, "csv": as_csv, "y_up": y_up, "min_quality": min_quality}
+                chosen = {"detector": detector, "csv": as_csv, "y_up": y_up, "max_turn": max_turn, "DICOM": scaled}
                 settings = _identity(sources, model, boxes) | search | chosen | {"shard": list(share)}
                 journal = Journal.read(file)
                 job = JobOutput(file, settings, writer.header, journal if resume else None)
                 check_outputs([job_file(file)], reads, overwrite=True)
                 check_outputs(journal.strangers(file, drawn), reads, overwrite)
                 pictures = job.still_to_do(pictures, sources.pictures, drawings)
-            target = RecordOutput(writer, output, job, stack)
+            target = RecordOutput(writer, output, job, stack, doubtful)
         results = aligner.stream([sources.to_stream(name, aligner) for name in pictures], batch_size, **search)
         bar = progress_bar(share.number > 0 and under_torchrun(), iterable=results, total=len(pictures), unit="picture")
         failed, empty = _write(
-            pictures, stack.enter_context(bar), target, drawings, None if whole_format else min_quality
+            pictures, stack.enter_context(bar), target, sources, drawings, draw_pose, max_turn, doubtful
         )
         poor = target.finish() if target.has_results or not pictures else 0
     if empty and (whole_format or as_csv):
         print_message(f"nothing was found in {empty} of {len(pictures)} pictures, so they are not in the output")
+    if len(sources.pictures) > 1:
+        doubtful.report()
     finish(failed, len(pictures), target.has_results)
     if poor:
         raise typer.Exit(1)
@@ -102,20 +117,24 @@ def _write(
     names: list[str],
     results: Iterable[Result],
     target: LabelOutput | RecordOutput,
+    sources: Sources,
     drawings: dict[str, Path],
-    min_quality: float | None,
+    draw_pose: bool,
+    max_turn: float | None,
+    doubtful: DoubtfulPictures,
 ) -> tuple[int, int]:
     """Count the pictures that failed, and those in which nothing was found."""
     failed = empty = 0
-    for (source, faces, error), name in zip(results, names, strict=True):
-        if min_quality and not isinstance(source, tuple):  # Given boxes are never filtered.
-            faces = faces[faces.quality >= min_quality]
+    for (_, faces, error), name in zip(results, names, strict=True):
+        if not sources.gives_boxes(name):  # Given boxes are never filtered.
+            faces = within_turn(faces, max_turn)
         if error is None:
             target.begin(name, drawings.get(name))
         # Drawn first, so that a picture with a record needs nothing more.
-        if problem := error or (_draw(name, faces, drawings[name]) if name in drawings else None):
+        if problem := error or (_draw(sources, draw_pose, name, faces, drawings[name]) if name in drawings else None):
             print_message(problem)
         target.add(name, faces, error)
+        doubtful.add(name, faces.quality.tolist())
         failed, empty = failed + bool(problem), empty + (not error and not len(faces))
     return failed, empty
 
@@ -159,11 +178,11 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def _draw(name: str, faces: ftalign.Faces, path: Path) -> Exception | None:
+def _draw(sources: Sources, head_pose: bool, name: str, faces: ftalign.Faces, path: Path) -> Exception | None:
     from ftalign.io.picture_files import write_picture
 
     try:
-        write_picture(ftalign.draw(name, faces), path)
+        write_picture(ftalign.draw(sources.picture(name), faces, head_pose=head_pose), path)
     except (ValueError, OSError) as error:
         if getattr(error, "errno", None) == errno.ENOSPC:
             raise

@@ -7,7 +7,7 @@ import csv
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TextIO
@@ -27,6 +27,14 @@ class Entry(NamedTuple):
 
     stamp: list[int] | None
     drawing: str | None
+
+
+class Record(NamedTuple):
+    """A picture's part of the output, and its faces' `qualities`."""
+
+    image: str
+    text: str
+    qualities: list[float]
 
 
 def job_file(output: Path) -> Path:
@@ -102,7 +110,7 @@ class JobOutput:
             return pictures
         names, wanted = {_key(name): name for name in pictures}, Counter(map(_key, pictures))
         given_away, outdated = set(map(_key, elsewhere)), 0
-        for number, (image, _) in enumerate(self._records()):
+        for number, (image, *_) in enumerate(self._records()):
             entry = self._entries.get(key := _key(image))
             if entry is None or entry.stamp != file_stamp(key):
                 outdated += 1
@@ -124,13 +132,16 @@ class JobOutput:
     def has_results(self) -> bool:
         return bool(self._kept)
 
-    def open(self, stack: ExitStack) -> TextIO:
-        """Put the kept records in the old file's place."""
+    def open(self, stack: ExitStack, on_kept: Callable[[str, list[float]], None]) -> TextIO:
+        """Put the kept records in the old file's place, and pass each one's picture and qualities to `on_kept`."""
         if self._resumed:
             # The old file is closed first, since Windows replaces none that is open.
             with replacing(self.path) as partial, partial.open("w", **TEXT) as new:
                 new.write(self.header)
-                new.writelines(text for number, (_, text) in enumerate(self._records()) if number in self._kept)
+                for number, record in enumerate(self._records()):
+                    if number in self._kept:
+                        new.write(record.text)
+                        on_kept(record.image, record.qualities)
         # Emptied first, so that a kill never leaves old records under new settings.
         file = stack.enter_context(self.path.open("a" if self._resumed else "w", **TEXT))
         file.write("" if self._resumed else self.header)
@@ -144,7 +155,7 @@ class JobOutput:
         drawn = _key(drawing) if drawing else self._entries.get(_key(name), Entry(None, None)).drawing
         print(json.dumps([_key(name), self._stamps[name], drawn]), file=self._journal, flush=True)
 
-    def _records(self) -> Iterator[tuple[str, str]]:
+    def _records(self) -> Iterator[Record]:
         with self.path.open(**TEXT) as file:
             yield from _csv_records(file, self.path) if self.header else _json_records(file, self.path)
 
@@ -163,16 +174,16 @@ def _check_settings(output: Path, earlier: dict[str, Any] | None, settings: dict
         raise ValueError(f"{output} was made with other settings, which will not be mixed: {'; '.join(changed)}")
 
 
-def _json_records(file: TextIO, path: Path) -> Iterator[tuple[str, str]]:
+def _json_records(file: TextIO, path: Path) -> Iterator[Record]:
     for number, line in enumerate(file, 1):
         try:
             if line.endswith("\n") and line.strip() and "error" not in (record := json.loads(line)):
-                yield os.fspath(record["image"]), line
+                yield Record(os.fspath(record["image"]), line, [float(face["quality"]) for face in record["faces"]])
         except ValueError, KeyError, TypeError, RecursionError:
             raise ValueError(f"{path}, line {number}: not a record of this job, so it cannot be resumed") from None
 
 
-def _csv_records(file: TextIO, path: Path) -> Iterator[tuple[str, str]]:
+def _csv_records(file: TextIO, path: Path) -> Iterator[Record]:
     """Each picture's rows but the last one's, which may lack some."""
     lines: list[str] = []
 
@@ -182,12 +193,15 @@ def _csv_records(file: TextIO, path: Path) -> Iterator[tuple[str, str]]:
                 lines.append(line)
                 yield line
 
-    image, text = None, ""
+    image, text, qualities, header = None, "", list[float](), list[str]()
     try:
-        for number, row in enumerate(csv.reader(whole_lines())):
-            if number and row and row[0] != image:
-                yield from [] if image is None else [(image, text)]
-                image, text = row[0], ""
+        for row in csv.reader(whole_lines()):
+            if header and row and row[0] != image:
+                yield from [] if image is None else [Record(image, text, qualities)]
+                image, text, qualities = row[0], "", []
+            with suppress(ValueError, IndexError):  # A row may be cut off within a name of several lines.
+                qualities.append(float(row[header.index("quality")]))
+            header = header or row
             text += "".join(lines)
             lines.clear()
     except csv.Error as error:

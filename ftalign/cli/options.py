@@ -25,7 +25,9 @@ MinScore = Annotated[float, typer.Option(help="The lowest score to keep, from 0 
 MinQuality = Annotated[
     float | None,
     typer.Option(
-        min=0, max=1, help="The lowest quality to keep. By default 0.01 in formats that cannot hold it, else 0."
+        min=0,
+        max=1,
+        help="The lowest quality of a fit to keep. By default 0.01 in formats that cannot hold it, else 0.",
     ),
 ]
 MinFoundQuality = Annotated[

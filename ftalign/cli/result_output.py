@@ -8,12 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
+from ftalign.cli.doubtful import DoubtfulPictures
 from ftalign.cli.job_output import TEXT, JobOutput
 from ftalign.cli.label_output import blank_poor_fits, save_labels
-from ftalign.cli.records import CsvWriter, JsonLinesWriter, as_specimens
+from ftalign.cli.records import CsvWriter, JsonLinesWriter, as_labels, as_specimens
 from ftalign.cli.sources import Sources
 from ftalign.data.labels.formats import Format
-from ftalign.data.labels.specimens import Labels, Specimen
+from ftalign.data.labels.specimens import Specimen
 from ftalign.faces import Faces
 from ftalign.shapes.layout import Layout
 
@@ -22,8 +23,15 @@ class RecordOutput:
     """Writes as it goes: to a `job`'s file, or else to a device, a pipe or standard output."""
 
     def __init__(
-        self, writer: CsvWriter | JsonLinesWriter, path: Path | None, job: JobOutput | None, stack: ExitStack
+        self,
+        writer: CsvWriter | JsonLinesWriter,
+        path: Path | None,
+        job: JobOutput | None,
+        stack: ExitStack,
+        doubtful: DoubtfulPictures,
     ) -> None:
+        """`doubtful` learns of the records that a resumed job keeps."""
+        self._doubtful = doubtful
         self.writer, self.path, self.job, self._stack = writer, path, job, stack
         self.has_results = job is not None and job.has_results()
         self._waiting: list[str] = []
@@ -31,7 +39,7 @@ class RecordOutput:
     @cached_property
     def _file(self) -> TextIO:
         if self.job:
-            return self.job.open(self._stack)
+            return self.job.open(self._stack, self._doubtful.add)
         stream = self._stack.enter_context(self.path.open("w", **TEXT)) if self.path else sys.stdout
         stream.write(self.writer.header)
         return stream
@@ -81,9 +89,7 @@ class LabelOutput:
 
     def finish(self) -> int:
         """Write what is left, and count the fits that were too poor to."""
-        labels = Labels(
-            self.specimens, names=self.layout.names, contours=self.layout.contours, curves=self.layout.curves
-        )
+        labels = as_labels(self.specimens, self.layout)
         poor, reads = blank_poor_fits(labels, self.kind, self.min_quality), self.sources.files()
         save_labels(labels, self.path, self.kind, self.y_up, reads, self.overwrite, self.pictures, ["confidence"])
         return poor

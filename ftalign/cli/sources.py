@@ -41,13 +41,16 @@ class Sources(NamedTuple):
     def are_results(self, name: str) -> bool:
         return name in self.listed and all(one.box and one.measures() for one in self.listed[name])
 
+    def gives_boxes(self, name: str) -> bool:
+        return self.boxes is not None or self.are_results(name)
+
     def to_stream(self, name: str, aligner: Aligner) -> Any:
         """A picture, with its boxes if the table or earlier results give them."""
         from ftalign.cli.records import as_faces
 
         if self.boxes is not None:
             return self.picture(name), self.boxes.get(Path(name).resolve(), [])
-        return (name, as_faces(self.listed[name], aligner)) if self.are_results(name) else self.picture(name)
+        return self.picture(name), as_faces(self.listed[name], aligner) if self.are_results(name) else None
 
 
 def gather_sources(inputs: Sequence[str], listing: Path | None, boxes: Path | None, written: Path | None) -> Sources:

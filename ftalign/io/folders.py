@@ -5,20 +5,49 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path, PurePath
 
 from ftalign.io.atomic import is_device_or_pipe
 
-PICTURE_SUFFIXES = frozenset(
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
+PICTURE_SUFFIXES = DICOM_SUFFIXES | frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".jp2"}
     | {".heic", ".heif", ".hif", ".avif", ".pbm", ".pgm", ".ppm", ".pnm"}
 )
+DICOM_PREAMBLE, DICOM_START = 128, 132
 
 
 def is_picture_name(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def may_be_dicom(name: str | PathLike[str]) -> bool:
+    """By the name alone. Scanners often give none an ending, or call a file by its UID, which ends in a number."""
+    suffix = PurePath(name).suffix.lower()
+    return suffix in (*DICOM_SUFFIXES, ".ima", ".img", ".dic") or not suffix[1:2].isalpha()
+
+
+def starts_as_dicom(start: bytes) -> bool:
+    return start[DICOM_PREAMBLE:DICOM_START] == b"DICM"
+
+
+def is_picture(path: Path) -> bool:
+    """By its name, or by its first bytes if it may be DICOM without that ending."""
+    if is_picture_name(path) or not may_be_dicom(path):
+        return is_picture_name(path)
+    with suppress(OSError):
+        if path.name.upper() != "DICOMDIR" and path.is_file():
+            with path.open("rb") as file:
+                return starts_as_dicom(file.read(DICOM_START))
+    return False
+
+
+def without_ending(picture: Path) -> Path:
+    """The last number of a UID is not an ending."""
+    return picture if picture.suffix[1:].isdecimal() else picture.with_suffix("")
 
 
 def refuse_pipe(path: str | PathLike[str]) -> Path:
@@ -81,7 +110,7 @@ def find_pictures(argument: str, passed_over: list[Path]) -> Iterator[Path]:
     else:
         files = (file for match in map(Path, matches) for file in (visible_files(match) if match.is_dir() else [match]))
     for file in files:
-        if is_picture_name(file) or file.is_dir():
+        if is_picture(file) or file.is_dir():
             yield file
         else:
             passed_over.append(file)

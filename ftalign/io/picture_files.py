@@ -8,7 +8,7 @@ from io import BytesIO
 from math import gcd
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import torch
@@ -17,9 +17,10 @@ from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 
 from ftalign.backend.memory import NO_ROOM, is_out_of_memory
+from ftalign.io import dicom
 from ftalign.io.atomic import write_whole
 from ftalign.io.depth import WHITES, scaled_to_bytes
-from ftalign.io.folders import refuse_pipe
+from ftalign.io.folders import DICOM_START, DICOM_SUFFIXES, may_be_dicom, refuse_pipe, starts_as_dicom
 from ftalign.io.unsupported import CAMERA_RAW, unsupported
 
 
@@ -68,7 +69,7 @@ def decode_file(file: PictureFile, mode: str) -> np.ndarray:
         try:
             image = _open(file)
         except UnidentifiedImageError:
-            return _decode_other_tiff(file, mode)
+            return _decode_dicom(file, mode) if _is_dicom(file) else _decode_other_tiff(file, mode)
         with image:
             pixels = _decode_unread(image, file, mode)
             with suppress(Exception):  # Damage beyond the first page does not spoil it.
@@ -117,6 +118,15 @@ def file_size(path: PictureFile) -> tuple[int, int]:
     return width, height
 
 
+def file_scale(path: str | PathLike[str]) -> float | None:
+    """Millimetres a pixel, which only DICOM states. What is wrong with a file is reported when it is decoded."""
+    with suppress(PictureError), _decoding(fspath(path)):
+        if may_be_dicom(path) and _is_dicom(path):
+            with _source(path) as source:
+                return dicom.pixel_spacing(dicom.read_header(source))
+    return None
+
+
 def file_orientation(path: str | PathLike[str]) -> int:
     """EXIF's number, from 1 to 8, for how the stored pixels must be turned."""
     with _decoding(fspath(path)), suppress(UnidentifiedImageError), _open(path) as image:
@@ -148,7 +158,25 @@ def file_content(file: PictureFile) -> bytes:
     return file.content if isinstance(file, Fetched) else Path(file).read_bytes()
 
 
+def _source(file: PictureFile) -> BinaryIO:
+    return BytesIO(file.content) if isinstance(file, Fetched) else refuse_pipe(file).open("rb")
+
+
+def _is_dicom(file: PictureFile) -> bool:
+    """A file without the mark is taken for DICOM only by its ending, and if nothing else reads it."""
+    return _has_dicom_mark(file) or Path(_name(file)).suffix.lower() in DICOM_SUFFIXES
+
+
+def _has_dicom_mark(file: PictureFile) -> bool:
+    if not isinstance(file, Fetched) and not Path(file).is_file():  # A shell's pipe can be read only once.
+        return False
+    with _source(file) as source:
+        return starts_as_dicom(source.read(DICOM_START))
+
+
 def _open(file: PictureFile) -> ImageFile:
+    if may_be_dicom(_name(file)) and _has_dicom_mark(file):  # Its preamble may pose as a TIFF's header.
+        raise UnidentifiedImageError
     if _name(file).lower().endswith(CAMERA_RAW):  # Pillow would take many for TIFF, and give their thumbnails.
         raise PictureError(f"{_name(file)}: {unsupported(_name(file))}")
     _register_heif()
@@ -171,6 +199,8 @@ def _decoding(name: str) -> Iterator[None]:
     except UnidentifiedImageError as error:
         cause = unsupported(name) or "not a picture in a known format, or its header is damaged"
         raise PictureError(f"{name}: {cause}") from error
+    except dicom.DicomError as error:
+        raise PictureError(f"{name}: {error}") from error
     except PictureError:
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged data.
@@ -244,9 +274,23 @@ def _decode_with_opencv(content: bytes, tags: Mapping[int, Any]) -> Image.Image:
     return _from_deep(values if values.ndim == 2 else np.ascontiguousarray(values[..., ::-1]), tags)
 
 
+def _check_pixel_count(pixels: int) -> None:
+    if Image.MAX_IMAGE_PIXELS and pixels > 2 * Image.MAX_IMAGE_PIXELS:
+        raise Image.DecompressionBombError(f"it has {pixels} pixels.")
+
+
+def _decode_dicom(file: PictureFile, mode: str) -> np.ndarray:
+    with _source(file) as source:
+        header = dicom.read_header(source)
+        _check_pixel_count(header.Rows * header.Columns)
+        source.seek(0)
+        pixels = dicom.decode(dicom.read_header(source, with_pixels=True))
+    return pixels if pixels.ndim == 2 else np.array(Image.fromarray(pixels).convert(mode))
+
+
 def _decode_other_tiff(file: PictureFile, mode: str) -> np.ndarray:
     """Pillow opens no TIFF of doubles, nor one of signed or float colour."""
-    with BytesIO(file.content) if isinstance(file, Fetched) else Path(file).open("rb") as source:
+    with _source(file) as source:
         if not (header := source.read(16)).startswith(tuple(TiffImagePlugin.PREFIXES)):
             raise UnidentifiedImageError
         page = TiffImagePlugin.ImageFileDirectory_v2(header if header[2] == 43 else header[:8])  # 43 is BigTIFF.
@@ -256,8 +300,7 @@ def _decode_other_tiff(file: PictureFile, mode: str) -> np.ndarray:
     pixels = tags.get(TiffImagePlugin.IMAGEWIDTH, 0) * tags.get(TiffImagePlugin.IMAGELENGTH, 0)
     if not pixels:
         raise UnidentifiedImageError
-    if Image.MAX_IMAGE_PIXELS and pixels > 2 * Image.MAX_IMAGE_PIXELS:
-        raise Image.DecompressionBombError(f"it has {pixels} pixels.")
+    _check_pixel_count(pixels)
     if page.next:
         warnings.warn(f"{_name(file)}: only the first of its pages is read", stacklevel=1)
     return np.array(_decode_with_opencv(file_content(file), tags).convert(mode))

@@ -36,6 +36,7 @@ COVERED_FLAGS = ("occluded", "hidden")
 
 
 class _Shape(NamedTuple):
+    kind: str
     label: str
     group: str | None
     points: np.ndarray
@@ -46,6 +47,11 @@ class _Shape(NamedTuple):
         return [*self.points.min(0).tolist(), *self.points.max(0).tolist()]
 
     def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which of (N, 2) points lie within a rectangle or polygon."""
+        if self.kind == "polygon":
+            from matplotlib.path import Path as Outline
+
+            return Outline(self.points).contains_points(points)
         return ((points >= self.points.min(0)) & (points <= self.points.max(0))).all(-1)
 
 
@@ -53,11 +59,11 @@ def read(path: Path) -> Labels:
     text = read_text(path)
     try:
         document = parse_json(text)
-        points, rectangles, others = _shapes(document["shapes"])
+        points, outlines, others = _shapes(document["shapes"])
         image, embedded = _picture(path, document)
         picture = Specimen(str(path), image, np.empty(0), stated_size=stated_size(document), embedded=embedded)
         stated = [str(name) for name in document.get("point_names") or ()]
-        objects = [_object(picture, *shapes) for shapes in _objects(points, rectangles)]
+        objects = [_object(picture, *shapes) for shapes in _objects(points, outlines)]
         labels = joined([Labels(names=stated), *objects] if stated else objects)
     except MALFORMED as error:
         raise ValueError(f"{path}: cannot be read as LabelMe's JSON: {cause_of(error)}") from None
@@ -66,22 +72,23 @@ def read(path: Path) -> Labels:
 
 
 def _shapes(listed: list[dict[str, Any]]) -> tuple[list[_Shape], list[_Shape], list[str]]:
-    """The points, the rectangles, and the types of the other shapes."""
-    points, rectangles, others = [], [], []
+    """The points, the rectangles and polygons that may outline objects, and the types of what is not read."""
+    points, outlines, others = [], [], []
     for fields in listed:
         corners, group = np.array(fields["points"], np.float64), fields.get("group_id")
         label, group = str(fields["label"]).strip(), None if group in (None, "") else str(group)
         kind = str(fields.get("shape_type") or ("point" if len(corners) == 1 else "polygon")).strip().lower()
-        if kind not in ("point", "points", "rectangle"):
+        if kind not in ("point", "points", "rectangle", "polygon"):
             others.append(kind)
         elif corners.ndim != 2 or corners.shape[1] != 2 or not np.isfinite(corners).all():
             raise ValueError(f"the points of {label!r} must be pairs of numbers")
-        elif kind == "rectangle":
-            rectangles += [_Shape(label, group, corners, fields)] * bool(np.ptp(corners, axis=0).all())
+        elif kind in ("rectangle", "polygon"):
+            others += [kind] * (kind == "polygon")
+            outlines += [_Shape(kind, label, group, corners, fields)] * bool(np.ptp(corners, axis=0).all())
         else:
             names = [label] if len(corners) == 1 else [f"{label}{number + 1}" for number in range(len(corners))]
-            points += [_Shape(name, group, point, fields) for name, point in zip(names, corners, strict=True)]
-    return points, rectangles, others
+            points += [_Shape(kind, name, group, point, fields) for name, point in zip(names, corners, strict=True)]
+    return points, outlines, others
 
 
 def _picture(path: Path, document: dict[str, Any]) -> tuple[str, Fetched | None]:
@@ -100,18 +107,23 @@ def _picture(path: Path, document: dict[str, Any]) -> tuple[str, Fetched | None]
     return name, Fetched(name, base64.b64decode(document["imagedata"]))
 
 
-def _objects(points: list[_Shape], rectangles: list[_Shape]) -> Iterator[tuple[list[_Shape], _Shape | None]]:
-    """Each object's points and rectangle."""
+def _objects(points: list[_Shape], outlines: list[_Shape]) -> Iterator[tuple[list[_Shape], _Shape | None]]:
+    """Each object's points and outline."""
     groups: dict[str | None, list[_Shape]] = {}
     for point in points:
         groups.setdefault(point.group, []).append(point)
     if len(groups) == len(points) > 1 and not _repeated(points):  # The group IDs number the points.
         groups = {None: [point._replace(group=None) for point in points]}
-    owned = {rectangle.group: rectangle for rectangle in rectangles if rectangle.group and rectangle.group in groups}
-    free = [rectangle for rectangle in rectangles if rectangle.group not in owned]
+    # A polygon only shows which points belong together. It is no box, since it may be of a part.
+    rectangles = [outline for outline in outlines if outline.kind == "rectangle"]
+    owned = {outline.group: outline for outline in rectangles if outline.group and outline.group in groups}
+    free = [outline for outline in rectangles if outline.group not in owned]
+    polygons = [outline for outline in outlines if outline.kind == "polygon"]
     for group, members in groups.items():
-        if group is None and (sorted_out := _by_rectangle(members, free)):
+        if group is None and (sorted_out := _by_outline(members, free)):
             yield from sorted_out
+        elif group is None and _repeated(members) and (sorted_out := _by_outline(members, polygons)):
+            yield from ((inside, None) for inside, _ in sorted_out)
         elif repeated := _repeated(members):
             raise ValueError(
                 f"the point {repeated[0]!r} occurs twice in one object; give each point of an object its own label, "
@@ -125,35 +137,33 @@ def _repeated(points: Sequence[_Shape]) -> list[str]:
     return [label for label, count in Counter(point.label for point in points).items() if count > 1]
 
 
-def _by_rectangle(points: list[_Shape], rectangles: list[_Shape]) -> list[tuple[list[_Shape], _Shape]]:
-    """Points without a group are of several objects if each lies in just one rectangle."""
-    # Rectangles with different labels may be round the parts of one object.
-    if len(rectangles) < 2 or (not _repeated(points) and len({rectangle.label for rectangle in rectangles}) > 1):
+def _by_outline(points: list[_Shape], outlines: list[_Shape]) -> list[tuple[list[_Shape], _Shape]]:
+    """Points without a group are of several objects if each lies in just one outline."""
+    # Outlines with different labels may be round the parts of one object.
+    if len(outlines) < 2 or (not _repeated(points) and len({outline.label for outline in outlines}) > 1):
         return []
     places = np.array([point.points for point in points])
-    inside = np.array([rectangle.holds(places) for rectangle in rectangles])
-    objects = [([points[n] for n in row.nonzero()[0]], box) for row, box in zip(inside, rectangles, strict=True)]
+    inside = np.array([outline.holds(places) for outline in outlines])
+    objects = [([points[n] for n in row.nonzero()[0]], box) for row, box in zip(inside, outlines, strict=True)]
     clear = (inside.sum(0) == 1).all() and not any(_repeated(members) for members, _ in objects)
     return [(members, box) for members, box in objects if members] if clear else []
 
 
-def _round(points: list[_Shape], rectangles: list[_Shape]) -> _Shape | None:
-    """The smallest of the rectangles that hold the most points, if that is over half."""
+def _round(points: list[_Shape], outlines: list[_Shape]) -> _Shape | None:
+    """The smallest of the outlines that hold the most points, if that is over half."""
     places = np.array([point.points for point in points])
-    ranks = [(rectangle.holds(places).sum(), -np.ptp(rectangle.points, axis=0).prod()) for rectangle in rectangles]
-    return rectangles[ranks.index(max(ranks))] if ranks and 2 * max(ranks)[0] > len(points) else None
+    ranks = [(outline.holds(places).sum(), -np.ptp(outline.points, axis=0).prod()) for outline in outlines]
+    return outlines[ranks.index(max(ranks))] if ranks and 2 * max(ranks)[0] > len(points) else None
 
 
-def _object(picture: Specimen, points: list[_Shape], rectangle: _Shape | None) -> Labels:
+def _object(picture: Specimen, points: list[_Shape], outline: _Shape | None) -> Labels:
     by_name = {point.label: point for point in points}
     names = in_number_order(by_name)
     added = {key: value for point in points for key, value in point.fields.items() if value is not None}
     specimen = replace(picture, points=np.array([by_name[name].points for name in names]), columns={})
     specimen.id = str(added["specimen_id"]) if "specimen_id" in added else points[0].group
-    specimen.scale, specimen.box = (
-        parse_scale(str(added.get("units_per_pixel"))),
-        rectangle.box() if rectangle else None,
-    )
+    specimen.scale = parse_scale(str(added.get("units_per_pixel")))
+    specimen.box = outline.box() if outline else None
     flags = (by_name[name].fields.get("flags") or {} for name in names)
     marks = [[ticks[key] for key in COVERED_FLAGS if key in ticks] for ticks in flags]
     if any(marks):
@@ -179,7 +189,8 @@ def _text(labels: Labels) -> str:
     for number, specimen in enumerate(labels.specimens, 1):
         extras = {"specimen_id": specimen.id, "units_per_pixel": specimen.scale}
         # A lone object has no group, so that a point which is added in LabelMe joins it.
-        common = {"group_id": number if len(labels.specimens) > 1 else None, "description": "", "mask": None}
+        group = number if len(labels.specimens) > 1 else None
+        common: dict[str, Any] = {"group_id": group, "description": "", "mask": None}
         if specimen.box:
             corners = np.reshape(specimen.box, (2, 2)).round(4).tolist()
             shapes.append({"label": "object", "points": corners, "shape_type": "rectangle", "flags": {}, **common})

@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ftalign.io.folders import is_picture_name, visible_files
+from ftalign.io.folders import is_picture, visible_files, without_ending
 
 # Where COCO sets keep their pictures, seen from the folder of their annotations.
 NEIGHBOURS = ("../images",)
@@ -82,8 +82,8 @@ class PictureFinder:
         roots = [self.pictures] if self.pictures else [self.folder, *(self.folder / near for near in NEIGHBOURS)]
         files = {_absolute(file): file for root in roots if root.is_dir() for file in visible_files(root)}
         index = defaultdict(list)
-        for file in filter(is_picture_name, files.values()):
-            for name in (file.name, file.stem):
+        for file in filter(is_picture, files.values()):
+            for name in {file.name, without_ending(file).name}:
                 index[_folded(name)].append(file)
         return index
 

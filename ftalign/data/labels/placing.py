@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from ftalign.data.labels.specimens import Labels
-from ftalign.io.folders import mirrored_paths
+from ftalign.io.folders import mirrored_paths, without_ending
 
 # What to write in each file. Pictures are made only in their turn, so that memory holds one.
 type Files = dict[Path, bytes | Callable[[], bytes]]
@@ -40,7 +40,7 @@ def label_stems(pictures: Sequence[str], within: Path | None = None) -> dict[str
     """
     places = within and places_within(within, pictures)
     places = places or mirrored_paths([image.replace("\\", "/") for image in pictures])
-    return {image: place.with_suffix("") for image, place in zip(pictures, places, strict=True)}
+    return {image: without_ending(place) for image, place in zip(pictures, places, strict=True)}
 
 
 def places_within(folder: Path, pictures: Sequence[str]) -> list[Path] | None:

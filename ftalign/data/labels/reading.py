@@ -14,7 +14,7 @@ from ftalign.data.labels.formats import FORMATS, Format, axes_of
 from ftalign.data.labels.pictures import Mention, PictureFinder
 from ftalign.data.labels.specimens import Axes, Labels, joined
 from ftalign.data.tables import NOT_UTF8, is_utf8
-from ftalign.io.picture_files import PictureError
+from ftalign.io.picture_files import PictureError, file_scale
 
 # A point is far outside its picture beyond this share of the longer side.
 FAR_OUTSIDE = 0.25
@@ -55,6 +55,7 @@ def read_labels(
     _find_pictures(labels, mentions, path, pictures, find)
     _check_stated_sizes(labels)
     _clear_placeholders(labels)
+    _add_picture_scales(labels)
     texts = (text for specimen in labels.specimens for text in (specimen.id or "", *specimen.columns.values()))
     if not all(map(is_utf8, chain(texts, labels.names or ()))):
         labels.notes.append(f"{path}: some letters cannot be read, since {NOT_UTF8}")
@@ -95,6 +96,13 @@ def _check_stated_sizes(labels: Labels) -> None:
                 labels.problems.append(f"{specimen.origin}: is for a picture of {sizes}; perhaps it {cause}")
         for other in others:
             other.known_size = specimen.known_size
+
+
+def _add_picture_scales(labels: Labels) -> None:
+    for image, specimens in labels.by_picture().items():
+        if (lacking := [specimen for specimen in specimens if not specimen.scale]) and (scale := file_scale(image)):
+            for specimen in lacking:
+                specimen.scale = scale
 
 
 def _clear_placeholders(labels: Labels) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from ftalign.data.labels.documents import MALFORMED
 from ftalign.data.labels.specimens import HEAD_POSE, Labels, Specimen, stated_size
 from ftalign.data.tables import read_text
+from ftalign.io.folders import without_ending
 from ftalign.shapes.layout import KNOWN_LAYOUTS, Layout
 
 # What label files need of a layout. `curves` have a key of their own.
@@ -30,6 +31,10 @@ def describe_layout(layout: Layout) -> str | dict[str, Any]:
     return {field: value for field in DESCRIBED if (value := getattr(layout, field))}
 
 
+def _layout(described: Any) -> Layout:
+    return _known_layouts()[described] if isinstance(described, str) else Layout(**described)
+
+
 def as_specimen(origin: str, image: str, face: Mapping[str, Any], optional: Sequence[int]) -> Specimen:
     """From a face's record. The `optional` points that are not in view are missing."""
     specimen = Specimen(origin, image, np.array(face["points"], dtype=np.float64).reshape(-1, 2))
@@ -47,7 +52,7 @@ def name_specimens(specimens: Sequence[Specimen], reserved: Collection[str | Non
     """Give one picture's results IDs that differ. Those without one are called after the picture."""
     taken = set[str]()
     for number, specimen in enumerate(specimens, 1):
-        name = first = specimen.id or Path(specimen.image).stem
+        name = first = specimen.id or without_ending(Path(specimen.image)).name
         while name in taken or (name != specimen.id and name in reserved):
             name = f"{first}_{number}" if name == first else f"{name}_"
         taken.add(name)
@@ -63,7 +68,7 @@ def read(path: Path) -> Labels:
             if (stated := record.get("layout", described)) != described:
                 if described is not None:
                     raise ValueError("its layout is not that of the records before it")
-                described, layout = stated, _known_layouts()[stated] if isinstance(stated, str) else Layout(**stated)
+                described, layout = stated, _layout(stated)
             for face in record.get("faces", []):
                 specimen = as_specimen(f"{path}, line {number}", str(record["image"]), face, layout.optional)
                 specimen.stated_size, labels.curves = stated_size(record), record.get("curves", ())
