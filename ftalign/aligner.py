@@ -9,8 +9,10 @@ import torch
 
 from ftalign.backend.compiling import check_compiler
 from ftalign.backend.devices import computing, pick_device
+from ftalign.backend.transfer import upload
 from ftalign.display.markup import facts
 from ftalign.faces import Faces
+from ftalign.io.images import Reading
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.models.description import describe_model
 from ftalign.models.hierarchy.network import LayerDetails
@@ -19,8 +21,8 @@ from ftalign.models.model import Model
 from ftalign.models.parts import PartsDetails
 from ftalign.models.shipped import FaceDetector, carrying, face_detector, model_path
 from ftalign.models.storage import read_model, write_model
-from ftalign.pipeline.batches import uploaded_ahead
-from ftalign.pipeline.boxes import InitialBoxes, read_boxes
+from ftalign.pipeline.batches import as_grey, uploaded_ahead
+from ftalign.pipeline.boxes import GivenBoxes, given_boxes, read_boxes
 from ftalign.pipeline.pictures import Pictures
 from ftalign.pipeline.runner import Runner, named
 from ftalign.pipeline.search import Search
@@ -123,11 +125,14 @@ class Aligner:
         >>> aligner([portrait, portrait]).points.shape
         torch.Size([2, 68, 2])
         """
-        pictures, search = Pictures(images, bgr), Search(min_size, min_score, rotations, max_faces, min_quality)
+        pictures, search = (
+            Pictures(images, Reading(bgr, self.model.grey_weights)),
+            Search(min_size, min_score, rotations, max_faces, min_quality),
+        )
         if boxes is None and image_index is not None:
             raise ValueError("image_index says which image each box is in, but no boxes were given")
         with computing(self.device):
-            given = None if boxes is None else read_boxes(boxes, image_index, len(pictures), self.device)
+            given = None if boxes is None else given_boxes(boxes, image_index, len(pictures))
             return self._run(pictures, search, given, with_points=True)
 
     def detect(
@@ -147,7 +152,7 @@ class Aligner:
         """
         search = Search(min_size, min_score, rotations, max_faces)
         with computing(self.device):
-            return self._run(Pictures(images, bgr), search, None, with_points=False)
+            return self._run(Pictures(images, Reading(bgr, self.model.grey_weights)), search, None, with_points=False)
 
     def explain(
         self, images: Any, boxes: Any = None, *, image_index: Any = None, bgr: bool = False, **search: Any
@@ -157,19 +162,19 @@ class Aligner:
         >>> len(ftalign.load("parts").explain(portrait).names)
         9
         """
-        landmarks, pictures = self.model.landmarks, Pictures(images, bgr)
+        landmarks, pictures = self.model.landmarks, Pictures(images, Reading(bgr, self.model.grey_weights))
         if isinstance(landmarks, Hybrid):
             raise ValueError("the hybrid model regresses its points without maps, so it has none to explain")
         with computing(self.device):
             boxes = self(pictures.items, bgr=bgr, **search) if boxes is None else boxes
-            given = read_boxes(boxes, image_index, len(pictures), self.device)
-            if not len(given.boxes):
+            given = given_boxes(boxes, image_index, len(pictures))
+            if not len(given.rows):
                 raise ValueError("there is no face to explain")
-            pyramid = build_pyramid(
-                [grey for batch in pictures.batches(self.device) for grey in batch.stacks], self.device
-            )
+            stacks = (stack for batch in pictures.batches(self.device) for stack in batch.stacks)
+            pyramid = build_pyramid(list(map(as_grey, stacks)), self.device)
             given.check_against(pyramid.host_sizes)
-            return landmarks.explain(pyramid, given.image_index, similarity.from_boxes(given.boxes, given.angles))
+            starts = read_boxes(boxes, image_index, len(pictures), self.device)
+            return landmarks.explain(pyramid, starts.image_index, similarity.from_boxes(starts.boxes, starts.angles))
 
     def stream(
         self,
@@ -191,13 +196,13 @@ class Aligner:
         [(1, True), (0, False)]
         """
         runner = Runner(self.model, self.compiled, Search(min_size, min_score, rotations, max_faces, min_quality))
-        return stream_results(runner, sources, batch_size, bgr)
+        return stream_results(runner, sources, batch_size, Reading(bgr, self.model.grey_weights))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file with all that the model needs."""
         write_model(self.model, path)
 
-    def _run(self, pictures: Pictures, search: Search, boxes: InitialBoxes | None, with_points: bool) -> Faces:
+    def _run(self, pictures: Pictures, search: Search, boxes: GivenBoxes | None, with_points: bool) -> Faces:
         runner, total, results = Runner(self.model, self.compiled, search, with_points), len(pictures), []
         batches = pictures.batches(self.device, runner.workers(total), 0 if boxes else runner.finest_level())
         for result in runner.run(uploaded_ahead(batches, self.device) if total > 1 else batches, boxes, total):
@@ -205,6 +210,7 @@ class Aligner:
                 raise named(result.error, pictures.name(result.first))
             results.append(result)
         faces = runner.joined(results)
-        if boxes is not None:
-            boxes.check_against(faces.image_sizes)
-        return faces
+        if boxes is None:
+            return faces
+        boxes.check_against(faces.image_sizes)
+        return faces if boxes.order is None else faces[upload(boxes.order, self.device)]

@@ -10,9 +10,9 @@ from ftalign.backend.chunks import rows_per_chunk
 from ftalign.backend.devices import computing
 from ftalign.backend.transfer import upload
 from ftalign.faces import Faces
+from ftalign.io.images import Reading
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.kernels.warp import level_for, warp
-from ftalign.pipeline.boxes import rows_within
 from ftalign.pipeline.pictures import Pictures, colour_planes
 from ftalign.shapes import similarity
 
@@ -40,14 +40,14 @@ def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: b
             "`faces.points`. For points of your own, pass dataclasses.replace(faces, points=points)"
         )
     check_framing(size, margin)
-    pictures, faces = Pictures(images, bgr, colour_planes), faces.to(faces.boxes.device)
+    pictures, faces = Pictures(images, Reading(bgr), colour_planes), faces.to(faces.boxes.device)
     if len(pictures) != faces.num_images:
         raise ValueError(f"faces come from {faces.num_images} images, but {len(pictures)} were given")
     device = faces.boxes.device
     with computing(device):
         transforms = _transforms(faces, size, margin)
         crops = torch.empty(len(faces), 3, size, size, dtype=torch.uint8, device=device)
-        level, spans = _spans(transforms, faces, size)
+        _, spans = _spans(transforms, faces, size)
         for stacks, first in pictures.batches(device) if len(faces) else ():
             regions, origins, last = [], [], first
             for planes in cast(list[Tensor], stacks):
@@ -60,8 +60,8 @@ def crop(images: Any, faces: Faces, size: int = 112, margin: float = 0.0, bgr: b
                 )
                 regions.append(planes[:, top : max(bottom, top + 1), left : max(right, left + 1)])
                 origins += [(left, top, *faces.image_sizes[images_here.start])] * (last - images_here.start)
-            if len(rows := rows_within(faces.image_index, first, last - first)):
-                pyramid, places = build_pyramid(regions, device, level), upload(np.array(origins, np.float32), device)
+            if len(rows := ((faces.image_index >= first) & (faces.image_index < last)).nonzero()[:, 0]):
+                pyramid, places = build_pyramid(regions, device), upload(np.array(origins, np.float32), device)
                 for chunk in rows.split(rows_per_chunk(device, 2 * size * size)):
                     index = faces.image_index[chunk] - first
                     crops[chunk] = _cut(pyramid, index, transforms[chunk], places[index], size)

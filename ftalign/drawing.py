@@ -7,7 +7,7 @@ from PIL import Image
 
 from ftalign.faces import Faces
 from ftalign.io.images import Picture, read_colour
-from ftalign.shapes.head_pose import to_rotations
+from ftalign.shapes import rotation
 
 BOX, LINE, SURE, UNSURE = (70, 160, 255), (255, 255, 255), (40, 230, 90), (255, 60, 50)
 HIDDEN = (255, 200, 0)
@@ -58,7 +58,7 @@ def draw(image: Picture, faces: Faces, bgr: bool = False, *, head_pose: bool = F
 
 
 def _draw_axes(canvas: np.ndarray, origin: np.ndarray, length: float, pose: torch.Tensor, thickness: int) -> None:
-    onto_screen = length * to_rotations(pose).numpy()[:2]
+    onto_screen = length * rotation.from_angles(pose).numpy()[:2]
     for colour, axis in AXES.items():
         start, end = _fixed(np.array([origin, origin + onto_screen @ axis])).tolist()
         cv2.line(canvas, start, end, colour, thickness, cv2.LINE_AA, SHIFT)

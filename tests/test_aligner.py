@@ -18,8 +18,9 @@ from PIL import Image
 import ftalign
 from benchmarks.timing import on_threads
 from ftalign.backend import chunks
-from ftalign.pipeline import batches
-from ftalign.pipeline.boxes import read_boxes
+from ftalign.io.images import read_grey
+from ftalign.pipeline import batches, neighbourhoods
+from ftalign.pipeline.boxes import given_boxes
 from ftalign.pipeline.runner import Runner
 from ftalign.pipeline.selection import best_rows
 from ftalign.pipeline.threads import Task, ordered_map, worker_pool
@@ -275,7 +276,7 @@ def with_a_ghost(monkeypatch):
 
     def detect(runner, pyramid):
         rows = [[20, 450, 140, 570, 0.95], [*BOX, 0.8], [330, 450, 450, 570, 0.6]]
-        return read_boxes([rows] * len(pyramid), None, len(pyramid), pyramid.device)
+        return given_boxes([rows] * len(pyramid), None, len(pyramid)).to(pyramid.device)
 
     monkeypatch.setattr(Runner, "detect", detect)
 
@@ -358,3 +359,61 @@ def test_an_aligner_moves_between_devices(device, portrait, clean):
     assert_same(aligner.to("cpu")(portrait), clean)
     with pytest.raises(ValueError, match="gpu"):
         aligner.to("gpu")
+
+
+@pytest.fixture(scope="module")
+def collage(portrait):
+    """A colour picture of 2 megapixels, and boxes on a large face, a small one, and one that the edge cuts."""
+    picture = np.random.default_rng(0).integers(0, 256, (1301, 1603, 3), np.uint8)
+    picture[:1200, :1024] = cv2.resize(portrait, None, fx=2, fy=2)
+    picture[333:633, 1201:1457], picture[-310:, -340:] = portrait[::2, ::2], portrait[:310, :340]
+    return picture, np.array(BOX) * [[2], [0.5], [1]] + np.tile([[0, 0], [1201, 333], [1263, 991]], 2)
+
+
+@pytest.mark.parametrize("name", ["hybrid", "parts", "hierarchy"])
+def test_neighbourhoods_give_the_results_of_whole_pictures(name, collage, portrait, monkeypatch):
+    aligner, (picture, boxes) = ftalign.load(name, "cpu"), collage
+    images, given = [picture, portrait, picture, picture], [boxes, [BOX], None, boxes[1:2] + 14]
+    cut = aligner(images, given)
+    monkeypatch.setattr(neighbourhoods, "SMALL_PICTURE", np.inf)
+    assert_same(cut, aligner(images, given))
+
+
+def test_a_runaway_fit_does_not_depend_on_the_other_boxes(collage):
+    aligner, picture, random = ftalign.load(device="cpu"), collage[0], np.random.default_rng(0)
+    corners = random.uniform(-300, 1700, (12, 2))
+    boxes = np.hstack([corners, corners + np.exp(random.uniform(0, 8, (12, 1)))])
+    parts = aligner.model, [picture[..., 1]]
+    together = neighbourhoods.Neighbourhoods.of(*parts, np.zeros(12, int), boxes, 16)
+    for row, level in np.ndindex(12, 7):
+        alone = neighbourhoods.Neighbourhoods.of(*parts, np.zeros(1, int), boxes[row, None], 16)
+        assert torch.equal(alone.windows.level([0], level), together.windows.level([row], level))
+        assert alone.origins[0].tolist() == together.origins[row].tolist()
+
+
+def test_a_small_face_in_a_large_picture_costs_few_pixels(aligner):
+    picture, box = np.zeros((3000, 4000), np.uint8), np.array([[2000.0, 1000, 2200, 1200]])
+    cut = neighbourhoods.Neighbourhoods.of(aligner.model, [picture], np.zeros(1, int), box, 26)
+    assert len(cut.pyramid.pixels) < picture.size / 8
+
+
+def test_every_form_of_colour_gives_the_same_grey(device):
+    colour = np.random.default_rng(0).integers(0, 256, (400, 300, 3), np.uint8)
+    planes, weights = torch.tensor(colour, device=device).permute(2, 0, 1), (0.5, -0.375, 0.125)
+    for picture, bgr in ((colour, False), (colour[..., ::-1], True), (planes, False), (planes.flip(0), True)):
+        np.testing.assert_array_equal(read_grey(picture, bgr=bgr).cpu(), cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY))
+        mixed = read_grey(picture, bgr=bgr, weights=weights).cpu()
+        np.testing.assert_array_equal(mixed, np.floor(colour @ weights + 0.375 * 255 + 0.5))
+
+
+def test_a_models_own_mix_of_colours_is_used_everywhere(aligner, portrait, monkeypatch, tmp_path):
+    expected, tracked = aligner(portrait[..., 1]), ftalign.Tracker(aligner)(portrait[..., 1])
+    hidden = np.dstack([255 - portrait[..., 1], *np.zeros((2, 600, 512), np.uint8)])
+    Image.fromarray(hidden).save(path := tmp_path / "a.bmp")
+    monkeypatch.setattr(aligner.model, "grey_weights", (-1.0, 0.0, 0.0))
+    for picture, bgr in ((hidden, False), (hidden[..., ::-1], True), (path, True), (hidden[None], False)):
+        assert_same(aligner(picture, bgr=bgr), expected)
+        assert_same(next(aligner.stream([picture], bgr=bgr)).faces, expected)
+        assert_same(ftalign.Tracker(aligner, bgr=bgr)(picture), tracked)
+    with pytest.raises(ftalign.PictureError, match="trained on colour"):
+        aligner(portrait[..., 1])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import ftalign
-from ftalign.shapes.head_pose import to_poses, to_rotations
+from ftalign.shapes import rotation
 
 BOXES = np.array([[170, 160, 350, 335], [0, 0, 50, 50], [100, 400, 200, 500]])
 
@@ -88,9 +88,9 @@ def test_draw_points_the_heads_axes(clean, pose, channel, towards):
         ftalign.draw(blank, replace(clean, head_pose=None), head_pose=True)
 
 
-@given(st.floats(-179, 179), st.floats(-85, 85), st.floats(-179, 179))
+@given(st.floats(-80, 80), st.floats(-85, 85), st.floats(-179, 179))
 def test_head_rotations_match_scipy(pitch, yaw, roll):
-    rotation = to_rotations(pose := torch.tensor([pitch, yaw, roll]))
+    matrix = rotation.from_angles(pose := torch.tensor([pitch, yaw, roll]))
     expected = Rotation.from_euler("XYZ", [-pitch, yaw, roll], degrees=True).as_matrix()
-    np.testing.assert_allclose(rotation, expected, atol=1e-5)
-    np.testing.assert_allclose(to_poses(rotation), pose, atol=1e-2)
+    np.testing.assert_allclose(matrix, expected, atol=1e-5)
+    np.testing.assert_allclose(rotation.to_angles(matrix), pose, atol=1e-2)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,8 @@ from ftalign.kernels.integral import integral_image
 from ftalign.kernels.orientation import octant_channels, octant_mixing, orientation_channels
 from ftalign.kernels.primitives import _inline_product
 from ftalign.kernels.pyramid import Reduced, build_pyramid
+from ftalign.kernels.pyramid_halving import fill_on_device
+from ftalign.kernels.pyramid_plan import plan_pyramid
 from ftalign.kernels.suppression import _nearby_pairs, batched_nms
 from ftalign.kernels.warp import warp
 from ftalign.shapes import similarity
@@ -35,6 +39,23 @@ def test_each_level_is_the_area_average_of_the_one_before(device, shapes):
             height, width = (side // 2 * 2 for side in expected.shape)
             if height and width:
                 expected = np.floor(transform.downscale_local_mean(expected[:height, :width], 2) + 0.5)
+
+
+@given(st.lists(sizes, min_size=1, max_size=3), st.integers(1, 3))
+def test_a_gpus_halving_equals_opencvs(device, shapes, count):
+    stacks = [noise(count, *shape) for shape in shapes]
+    expected = build_pyramid(stacks, torch.device("cpu"))
+    plan = plan_pyramid(tuple(stack.shape for stack in stacks), (0,) * len(stacks), None, False)
+    pyramid = replace(expected, pixels=fill_on_device([stack.to(device) for stack in stacks], plan, device).cpu())
+    for image, level in np.ndindex(len(expected), 5):
+        assert torch.equal(pyramid.level([image], level), expected.level([image], level))
+
+
+def test_only_the_levels_asked_for_are_there(device):
+    whole = build_pyramid([picture := noise(700, 901)], device)
+    some = build_pyramid([noise(9, 9), picture], device, [(0, 0), (2, 3)])
+    for level in range(6):
+        assert torch.equal(some.level([1], level), whole.level([0], min(max(level, 2), 3)))
 
 
 def test_levels_of_scattered_pictures_of_one_size_are_stacked(device):

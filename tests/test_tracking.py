@@ -14,6 +14,8 @@ import ftalign
 from benchmarks import tracking
 from ftalign.io.images import read_grey
 from ftalign.io.video import Video, VideoWriter
+from ftalign.pipeline import neighbourhoods
+from ftalign.shapes import similarity
 from ftalign.tracking.smoothing import point_speeds, smoothed, smoothed_poses
 
 
@@ -194,13 +196,12 @@ def test_a_profiles_rotation_is_steadied_and_a_turn_is_followed():
 def test_pose_and_visibility_are_carried_and_turned_heads_are_searched(aligner, scene, monkeypatch):
     model, yaws, asked = type(aligner.model), iter([5.0, 30, -25, 10, 0]), []
 
-    def forward(self, pyramid, starts, near=False, fit=model.forward):
-        look = fit(self, pyramid, starts, near)
+    def fit(self, pyramid, starts, near=False, plain=model.fit):
+        fits = plain(self, pyramid, starts, near)
         asked.append(near)
-        pose = look.results.quality.new_tensor([[0, next(yaws), 0]])
-        return look._replace(results=look.results._replace(head_pose=pose, visibility=look.results.confidence / 2))
+        return fits._replace(head_pose=fits.quality.new_tensor([[0, next(yaws), 0]]), visibility=fits.confidence / 2)
 
-    for name, value in {"forward": forward, "has_head_pose": True, "has_visibility": True}.items():
+    for name, value in {"fit": fit, "has_head_pose": True, "has_visibility": True}.items():
         monkeypatch.setattr(model, name, value)
     tracker = ftalign.Tracker(aligner, min_size=80)
     results = ftalign.Faces.cat(map(tracker, [scene()] * 5))
@@ -243,3 +244,23 @@ def test_a_batch_of_frames_is_refused_with_advice(aligner, portrait):
     for frames in ([portrait] * 2, np.stack([portrait] * 2)):
         with pytest.raises(ValueError, match="for frame in frames"):
             ftalign.Tracker(aligner)(frames)
+
+
+def test_large_frames_are_tracked_from_neighbourhoods_as_from_all(aligner, scene, astronaut, monkeypatch):
+    other = cv2.resize(astronaut, (1600, 1600))[:1000]
+    frames = [np.dstack([np.pad(scene(x, x // 2), ((400, 120), (900, 60)))] * 3) for x in (0, 3, 9, 30, 31)]
+    results = []
+    for limit in (neighbourhoods.SMALL_PICTURE, np.inf):
+        monkeypatch.setattr(neighbourhoods, "SMALL_PICTURE", limit)
+        results.append(ftalign.Faces.cat(map(ftalign.Tracker(aligner, min_size=100), [*frames, other, other])))
+    assert results[0].track_id.tolist() == results[1].track_id.tolist() == [0] * 5 + [1] * 2
+    assert gap(results[0].points, results[1].points) < 0.05
+
+
+def test_boxes_and_angles_follow_the_steadied_points(aligner, scene):
+    frames = tracking.still_frames(scene(), 6, np.random.default_rng(0))
+    faces = ftalign.Faces.cat(map(ftalign.Tracker(aligner, min_size=80), frames))
+    transforms = similarity.fit(faces.mean_shape, faces.points)
+    torch.testing.assert_close(faces.angles, similarity.roll_of(transforms), atol=0.05, rtol=0)
+    assert (faces.boxes - similarity.to_boxes(transforms)).abs().max() < 3
+    assert faces.boxes[2:].diff(dim=0).abs().mean() < 0.1

@@ -17,9 +17,17 @@ def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def pack(pieces: Sequence[Tensor], out: Tensor) -> None:
+def share(array: np.ndarray | Tensor) -> Tensor:
+    """As a tensor. torch shares no memory that is read-only or runs backwards, so that is copied."""
+    if isinstance(array, Tensor):
+        return array
+    return torch.from_numpy(array if array.flags.writeable and min(array.strides) >= 0 else array.copy())
+
+
+def pack(pieces: Sequence[Tensor | np.ndarray], out: Tensor) -> None:
     """Write tensors of any shapes, from any devices, one after the other into the flat `out`."""
-    flat, devices = [piece.reshape(-1) for piece in pieces], {piece.device for piece in pieces}
+    flat = [share(piece).reshape(-1) for piece in pieces]
+    devices = {piece.device for piece in flat}
     if devices == {out.device}:
         torch.cat(flat, out=out)
     elif devices == {torch.device("cpu")}:

@@ -2,25 +2,44 @@
 
 from collections.abc import Iterable, ValuesView
 from io import TextIOBase
-from os import PathLike
-from typing import IO, Any
+from os import PathLike, fspath
+from typing import IO, Any, NamedTuple, TypeGuard
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from ftalign.backend.chunks import map_chunks, rows_per_chunk
+from ftalign.backend.opencv import bands
+from ftalign.backend.transfer import share
 from ftalign.io.depth import scaled_to_bytes
 from ftalign.io.folders import file_stamp
 from ftalign.io.picture_files import Fetched, PictureError, decode_file, decode_image, file_size
 
 Picture = str | PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Fetched | np.ndarray | Tensor | Image.Image
 
-LUMA = (0.299, 0.587, 0.114)
+Weights = tuple[float, float, float]
+
+# With weights in these steps, sums are exact in float32, so every device gives the same grey.
+WEIGHT_STEPS = 2**15
+# As OpenCV rounds 0.299, 0.587 and 0.114.
+LUMA = (9798 / WEIGHT_STEPS, 19235 / WEIGHT_STEPS, 3735 / WEIGHT_STEPS)
 # Resizing or sharpening a picture of floats overshoots its range a little.
 FLOAT_OVERSHOOT = 0.25
 CHANNELS = (1, 2, 3, 4)
+
+
+class Reading(NamedTuple):
+    """How colour becomes grey. `bgr` says that arrays and tensors are in OpenCV's order.
+
+    `weights` for red, green and blue replace the usual ones. Their sizes sum to 1, and a negative one counts down
+    from 255.
+    """
+
+    bgr: bool = False
+    weights: Weights | None = None
 
 
 def is_encoded(picture: Any) -> bool:
@@ -77,21 +96,50 @@ def _equal(first: Picture, second: Picture) -> bool:
     return np.array_equal(np.asarray(first), np.asarray(second))
 
 
-def read_grey(picture: Picture, name: str = "image", bgr: bool = False) -> Tensor:
-    """(H, W) uint8, or (B, H, W) for a batched array or tensor, on the input's device."""
-    if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.ndim == 2 and picture.size:
-        return _share(picture)  # The checks below would add a twentieth to the cost of a face.
-    pixels = _pixels(picture, name, "L")
-    if pixels.shape[-1] < 3:
-        return pixels[..., 0]
-    first, second, third = LUMA[::-1] if bgr else LUMA
+def read_grey(picture: Picture, name: str = "image", bgr: bool = False, weights: Weights | None = None) -> Tensor:
+    """(H, W) uint8, or (B, H, W) for a batched array or tensor, on the input's device. The options are `Reading`'s."""
+    if weights is None and is_plain_array(picture):
+        return share(grey_array(picture, Reading(bgr)))
+    pixels = _pixels(picture, name, "L" if weights is None else "RGB")
+    if pixels.shape[-1] >= 3:
+        return _projected(pixels, Reading(bgr and isinstance(picture, np.ndarray | Tensor), weights))
+    if weights is not None:
+        name = fspath(picture) if isinstance(picture, str | PathLike) else name
+        raise PictureError(f"{name}: is grey, but this model was trained on colour and needs it")
+    return pixels[..., 0]
 
-    def luma(rows: Tensor) -> Tensor:
-        colour = rows.float()
-        grey = torch.add(colour[..., 0], colour[..., 1], alpha=second / first).add_(colour[..., 2], alpha=third / first)
-        return grey.mul_(first).add_(0.5).short().byte()
 
-    return map_chunks(luma, rows_per_chunk(pixels.device, pixels.shape[1:].numel()), pixels)
+def _projected(pixels: Tensor, reading: Reading) -> Tensor:
+    """(..., C) uint8 colours to (...) grey values."""
+    weights = [round(weight * WEIGHT_STEPS) / WEIGHT_STEPS for weight in reading.weights or LUMA]
+    first, second, third = weights[::-1] if reading.bgr else weights
+    offset = 0.5 - 255 * sum(min(weight, 0) for weight in weights)
+
+    def project(rows: Tensor) -> Tensor:
+        grey = rows[..., 0].float().mul_(first).add_(rows[..., 1], alpha=second).add_(rows[..., 2], alpha=third)
+        return grey.add_(offset).short().byte()
+
+    return map_chunks(project, rows_per_chunk(pixels.device, pixels.shape[1:].numel()), pixels)
+
+
+def is_plain_array(picture: Any) -> TypeGuard[np.ndarray]:
+    """Whether this is one grey or colour uint8 picture in NumPy, which needs no more checks."""
+    is_bytes = isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.size > 0
+    return is_bytes and (picture.ndim == 2 or picture.shape[2:] in ((3,), (4,)))
+
+
+def grey_array(pixels: np.ndarray, reading: Reading) -> np.ndarray:
+    """(H, W) for a plain array, which is itself if it is grey."""
+    if pixels.ndim == 2:
+        return pixels
+    if reading.weights is not None:
+        return _projected(share(pixels), reading).numpy()
+    grey, bgr = np.empty(pixels.shape[:2], np.uint8), reading.bgr
+    if pixels.strides[2] < 0 and pixels.shape[2] == 3:  # OpenCV would copy a `[..., ::-1]`, slowly.
+        pixels, bgr = pixels[..., ::-1], not bgr
+    for top, bottom in bands(*pixels.shape[:2]):
+        cv2.cvtColor(pixels[top:bottom], cv2.COLOR_BGR2GRAY if bgr else cv2.COLOR_RGB2GRAY, grey[top:bottom])
+    return grey
 
 
 def read_colour(picture: Picture, name: str = "image", bgr: bool = False) -> Tensor:
@@ -113,7 +161,7 @@ def read_picture(picture: Picture, bgr: bool = False) -> Tensor:
 
 def picture_size(picture: Picture, name: str = "image") -> tuple[int, int]:
     """The upright width and height."""
-    if isinstance(picture, str | PathLike):
+    if isinstance(picture, str | PathLike | Fetched):
         return file_size(picture)
     height, width = read_grey(picture, name).shape[-2:]
     return width, height
@@ -148,13 +196,7 @@ def _from_array(array: np.ndarray, name: str) -> Tensor:
     if array.dtype.kind not in "uif":
         raise _wrong_type(name, array.dtype)
     array = array.astype(np.float32 if array.dtype.kind == "f" else array.dtype.newbyteorder("="), copy=False)
-    return _share(array[..., None] if array.ndim == 2 else array)
-
-
-def _share(array: np.ndarray) -> Tensor:
-    """torch shares no memory that is read-only or runs backwards, so that is copied."""
-    shareable = array.flags.writeable and array.flags.c_contiguous and min(array.strides) >= 0
-    return torch.from_numpy(array if shareable else array.copy())
+    return share(array[..., None] if array.ndim == 2 else array)
 
 
 def _from_tensor(tensor: Tensor, name: str) -> Tensor:

@@ -7,19 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ftalign.backend.chunks import rows_per_chunk
-from ftalign.backend.compiling import compilable, is_compiling, mark_dynamic
-from ftalign.backend.transfer import pack
-from ftalign.kernels.primitives import low_bytes, take_words
-from ftalign.kernels.pyramid_plan import LEVELS, MAX_BYTES, RUN, plan_pyramid
-
-# A one in each 16 bits of a word.
-ONES = 0x0001000100010001
-# Fewer runs are halved sooner than compiled code can be called.
-FEW_RUNS = 512
+from ftalign.backend.transfer import upload
+from ftalign.kernels.pyramid_halving import fill_on_device, fill_on_host
+from ftalign.kernels.pyramid_plan import LEVELS, plan_pyramid
 
 
 class Reduced(NamedTuple):
@@ -28,12 +20,13 @@ class Reduced(NamedTuple):
     pixels: Tensor
     level: int
 
-    def numel(self) -> int:
-        return self.pixels.numel()
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pixels.shape
 
 
 # An (H, W) picture, a (B, H, W) stack or a reduced picture, in uint8.
-Grey = Tensor | Reduced
+Grey = Tensor | np.ndarray | Reduced
 
 
 @dataclass(frozen=True)
@@ -74,58 +67,12 @@ class Pyramid:
         return torch.stack([self.level([image], level)[0] for image in images])
 
 
-def build_pyramid(pictures: Sequence[Grey], device: torch.device, depth: int = LEVELS - 1) -> Pyramid:
-    """Pack pictures, and halve them all together, down to level `depth` at most."""
-    stacks, levels = zip(*(grey if isinstance(grey, Reduced) else (grey, 0) for grey in pictures), strict=True)
-    size, table, host_table, bounds, starts = plan_pyramid(
-        tuple(stack.shape for stack in stacks), levels, device, depth
-    )
-    if is_compiling() and device.type == "cuda":
-        # A CUDA graph is recorded for each size of its inputs.
-        size = min(_power_of_two(size), MAX_BYTES // RUN * RUN)
-        table = F.pad(table, (0, 0, 0, (_power_of_two(len(host_table)) - len(host_table)) * LEVELS))
-    pixels = torch.empty(size, dtype=torch.uint8, device=device)
-    # Compiled code passes over its pixels once, so it gains more from few calls than from the cache.
-    words, most = (
-        mark_dynamic(pixels.view(torch.int64), 0),
-        (8 if is_compiling() else 2) * RUN * rows_per_chunk(device, RUN),
-    )
-
-    def halve(begin: int, end: int) -> None:
-        for first in range(begin, end, most):
-            last, origin = min(first + most, end), bounds[1][0]
-            runs = starts[:, (first - origin) // RUN : (last - origin) // RUN].contiguous()
-            means = (
-                _halved(words, runs) if runs.shape[1] < FEW_RUNS else _halved_compilable(words, mark_dynamic(runs, 1))
-            )
-            pixels[first:last] = means.view(torch.uint8).view(-1)
-
-    # A CPU halves a few pictures as soon as it has copied them, while they are still in its cache.
-    first = 0
-    for last, end in enumerate(bounds[0][1:], 1):
-        if last == len(stacks) or end - bounds[0][first] >= 2 * most:
-            pack(stacks[first:last], pixels[bounds[0][first] : end])
-            if len(bounds) > 1:
-                halve(bounds[1][first], bounds[1][last])
-            first = last
-    for level in bounds[2:]:
-        halve(level[0], level[-1])
-    return Pyramid(pixels, table, host_table)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
-def _halved(words: Tensor, starts: Tensor) -> Tensor:
-    """(a + b + c + d + 2) // 4 of each 2 x 2 block in the runs at (2, R) `starts`, as `low_bytes`."""
-    # Each 16 bits of a word end as one sum, with no strided or widening pass.
-    rows = take_words(words, starts, 2 * RUN // 8)
-    (upper, lower), ones = rows.unbind(), ONES >> (64 - 8 * rows.element_size())
-    # A pair counts as left + 256 * right, so taking away 255 * right leaves their sum.
-    upper_right, lower_right = (rows >> 8).bitwise_and_(255 * ones).unbind()
-    sums = (upper + lower).sub_(upper_right, alpha=255).sub_(lower_right, alpha=255)
-    return low_bytes(sums.add_(2 * ones).bitwise_right_shift_(2))
-
-
-_halved_compilable = compilable(_halved)
+def build_pyramid(
+    pictures: Sequence[Grey], device: torch.device, levels: Sequence[Sequence[int]] | None = None
+) -> Pyramid:
+    """Pack pictures and halve them. `levels` limits each entry to a finest and a coarsest level, which must exist."""
+    stacks, given = zip(*(grey if isinstance(grey, Reduced) else (grey, 0) for grey in pictures), strict=True)
+    shapes, on_host = tuple(stack.shape for stack in stacks), device.type == "cpu"
+    plan = plan_pyramid(shapes, given, None if levels is None else tuple(map(tuple, levels)), on_host)
+    pixels = fill_on_host(stacks, plan) if on_host else fill_on_device(stacks, plan, device)
+    return Pyramid(pixels, upload(plan.table.reshape(-1, 5), device), plan.table)

@@ -1,36 +1,80 @@
 """Batches of bounded size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from math import prod
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ftalign.backend.transfer import upload_aside
+from ftalign.backend.transfer import share, upload_aside
+from ftalign.io.images import Reading, grey_array
 from ftalign.kernels.pyramid import Grey, Reduced
 from ftalign.pipeline.threads import Task, decoding_pool, ordered_map
 
 # A batch of this many pixels keeps a GPU busy. On a CPU, its pyramid is as large a block as glibc will reuse.
 BATCH_PIXELS = {"cpu": 21_000_000, "cuda": 1 << 28}
-BATCH_PICTURES = {"cpu": 64, "cuda": 4096}
+BATCH_PICTURES = {"cpu": 256, "cuda": 4096}
 FIRST_AHEAD = 2
 
 
 class HasPixels(Protocol):
-    def numel(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Colour:
+    """An (H, W, C) array that stands for its grey picture. Only the part that is sliced from it is converted."""
+
+    pixels: np.ndarray
+    reading: Reading
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pixels.shape[:2]
+
+    def __getitem__(self, part: tuple[slice, ...]) -> np.ndarray:
+        return grey_array(self.pixels[part], self.reading)
+
+
+Stack = Grey | Colour
+
+
+def as_grey(stack: Stack) -> Grey:
+    return stack[()] if isinstance(stack, Colour) else stack
+
+
+def picture_sizes(stacks: Sequence[Stack]) -> list[tuple[int, int]]:
+    """Each whole picture's width and height."""
+    sizes = []
+    for stack in stacks:
+        (*count, height, width), level = stack.shape, stack.level if isinstance(stack, Reduced) else 0
+        sizes += [(width << level, height << level)] * prod(count)
+    return sizes
+
+
+def single_pictures(stacks: Sequence[Stack]) -> list[Any]:
+    """Each picture of stacks that are not reduced, ready to be sliced."""
+    pictures: list[Any] = []
+    for stack in stacks:
+        pictures.extend(stack if isinstance(stack, Tensor | np.ndarray) and stack.ndim == 3 else (stack,))
+    return pictures
 
 
 class Batch(NamedTuple):
     """(H, W) pictures or (B, H, W) stacks, and the place of the first among all."""
 
-    stacks: list[Grey]
+    stacks: list[Stack]
     first: int
 
     def weight(self) -> int:
         """1, or more for a picture that alone is larger than a CPU's batch."""
-        return max(1, -(-self.stacks[0].numel() // BATCH_PIXELS["cpu"]))
+        return max(1, -(-prod(self.stacks[0].shape) // BATCH_PIXELS["cpu"]))
 
     def split(self, count: int) -> list[Batch]:
         """Up to `count` parts, with about as many pictures each."""
@@ -40,7 +84,7 @@ class Batch(NamedTuple):
         parts, first, length = [], self.first, -(-len(stacks) // count)
         for start in range(0, len(stacks), length):
             parts.append(Batch(part := stacks[start : start + length], first))
-            first += sum(1 if isinstance(stack, Reduced) else stack.shape[:-2].numel() for stack in part)
+            first += sum(prod(stack.shape[:-2]) for stack in part)
         return parts
 
 
@@ -55,7 +99,7 @@ def decoded_batches[Item: HasPixels](
         return min(budget // latest + 1 if latest else FIRST_AHEAD, most if most > 1 else 0)
 
     for item in ordered_map(items, decoding_pool(), ahead):
-        if pixels + (latest := item.numel()) > budget and batch:
+        if pixels + (latest := prod(item.shape)) > budget and batch:
             yield batch
             batch, pixels = [], 0
         batch.append(item)
@@ -74,11 +118,11 @@ def uploaded_ahead(batches: Iterable[Batch], device: torch.device) -> Iterable[B
     computing = torch.cuda.current_stream(device)
 
     def send(batch: Batch) -> Batch:
-        pixels = [stack.pixels if isinstance(stack, Reduced) else stack for stack in batch.stacks]
+        pixels = [share(grey.pixels if isinstance(grey, Reduced) else grey) for grey in map(as_grey, batch.stacks)]
         with suppress(torch.OutOfMemoryError):  # It then goes up in its turn, in halves if need be.
             pixels = upload_aside(pixels, computing)
         pairs = zip(batch.stacks, pixels, strict=True)
-        stacks = [Reduced(new, old.level) if isinstance(old, Reduced) else new for old, new in pairs]
+        stacks: list[Stack] = [Reduced(new, old.level) if isinstance(old, Reduced) else new for old, new in pairs]
         return batch._replace(stacks=stacks)
 
     return ordered_map((Task(partial(send, batch)) for batch in batches), decoding_pool(), lambda: 1)

@@ -8,95 +8,105 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ftalign.backend.chunks import take_rows
 from ftalign.backend.transfer import upload
 from ftalign.faces import Faces
-from ftalign.shapes.boxes import MAX_COORDINATE, as_boxes, check_boxes, check_in_pixels
+from ftalign.shapes.boxes import as_boxes, check_boxes, check_in_pixels, is_in_pixels
 
 # dlib's scores pass 1. A fifth column beyond this holds something else, such as the y2 of torchvision's regions.
 LARGEST_SCORE = 10
 
 
 class InitialBoxes(NamedTuple):
-    """Where faces are sought: `image_index` (N,), `boxes` (N, 4), `scores` (N,), and `angles` (N,) or NaN.
-
-    `on_host` holds the first two again, if the caller gave plain numbers.
-    """
+    """Where fits begin, on a device: `image_index` (N,), `boxes` (N, 4), `scores` (N,), and `angles` (N,) or NaN."""
 
     image_index: Tensor
     boxes: Tensor
     scores: Tensor
     angles: Tensor
-    on_host: tuple[np.ndarray, np.ndarray] | None = None
-    largest: float = MAX_COORDINATE
-    """No side of a box is longer."""
+
+
+class GivenBoxes(NamedTuple):
+    """A caller's, on the host and sorted by their (N,) pictures. `rows` (N, 6) hold a box, a score and an angle.
+
+    `order` (N,) puts them back in the caller's order, if that differs. `detected` ones came as `Faces`.
+    """
+
+    image_index: np.ndarray
+    rows: np.ndarray
+    order: np.ndarray | None = None
+    detected: bool = False
 
     @classmethod
-    def join(cls, per_image: Sequence[InitialBoxes]) -> Self:
+    def join(cls, per_image: Sequence[GivenBoxes]) -> Self:
         """The boxes of single pictures, as those of one batch."""
-        columns = ((one.image_index + image, one.boxes, one.scores, one.angles) for image, one in enumerate(per_image))
-        index, boxes, scores, angles = map(torch.cat, zip(*columns, strict=True))
-        on_host = per_image[0].on_host if len(per_image) == 1 else None
-        return cls(index, boxes, scores, angles, on_host, max(one.largest for one in per_image))
+        rows = [one.rows for one in per_image]
+        return cls(np.arange(len(rows)).repeat(list(map(len, rows))), np.concatenate(rows))
 
-    def take(self, rows: Tensor) -> InitialBoxes:
-        index, boxes, scores, angles = (column.index_select(0, rows) for column in self[:4])
-        return InitialBoxes(index, boxes, scores, angles, None, self.largest)
+    def within(self, first: int, count: int) -> GivenBoxes:
+        """Those of `count` pictures from `first`, as if those were the only pictures."""
+        start, end = self.image_index.searchsorted((first, first + count))
+        return GivenBoxes(self.image_index[start:end] - first, self.rows[start:end])
 
-    def within(self, first: int, count: int) -> tuple[Tensor, InitialBoxes]:
-        """The rows that lie in `count` pictures from `first`, and their boxes as if those were the only pictures."""
-        taken = self.take(rows := rows_within(self.image_index, first, count))
-        return rows, taken._replace(image_index=taken.image_index - first)
+    def to(self, device: torch.device) -> InitialBoxes:
+        columns = self.image_index, self.rows[:, :4], self.rows[:, 4], self.rows[:, 5]
+        return InitialBoxes(*(upload(column.copy(), device) for column in columns))
 
     def check_against(self, sizes: Sequence[tuple[int, int]], name: str = "boxes") -> None:
         """Raise if no box can be meant as pixels of its picture, given each picture's width and height."""
-        if self.on_host is not None and len(self.on_host[0]):
-            index, boxes = self.on_host
-            check_in_pixels(boxes, np.array(sizes)[index], name)
-
-
-def rows_within(image_index: Tensor, first: int, count: int) -> Tensor:
-    return ((image_index >= first) & (image_index < first + count)).nonzero()[:, 0]
+        # The first box nearly always settles it.
+        if len(self.rows) and not self.detected and not is_in_pixels(self.rows[0, :4], sizes[self.image_index[0]]):
+            check_in_pixels(self.rows[:, :4], np.array(sizes)[self.image_index], name)
 
 
 def read_boxes(boxes: Any, image_index: Any, num_images: int, device: torch.device) -> InitialBoxes:
-    """Any form of a call's `boxes` argument, checked, flat, and in the caller's order."""
-    if isinstance(boxes, Faces):
+    """The `given_boxes` on a device, in the caller's order."""
+    given = given_boxes(boxes, image_index, num_images)
+    return given.to(device) if given.order is None else take_rows(given.to(device), upload(given.order, device))
+
+
+def given_boxes(boxes: Any, image_index: Any, num_images: int) -> GivenBoxes:
+    """Any form of a call's `boxes` argument, checked and copied."""
+    if detected := isinstance(boxes, Faces):
         if image_index is not None or boxes.num_images != num_images:
             raise ValueError(
                 f"Faces given as boxes must come from the same {num_images} images, with no image_index; "
                 f"they come from {boxes.num_images}"
             )
-        faces = boxes.to(device)
-        return InitialBoxes(faces.image_index, check_boxes(faces.boxes), faces.scores, faces.angles)
-    if image_index is None:
-        index, rows = _flatten(boxes, num_images)
-        flat, given = _checked(rows, lambda row: f"box {row - (index < index[row]).sum()} of image {index[row]}")
+        columns = boxes.boxes, boxes.scores, boxes.angles, boxes.image_index
+        table = _on_host(torch.column_stack([torch.as_tensor(column).double() for column in columns]))
+        index, rows = table[:, 6].astype(np.int64), table[:, :6].astype(np.float32)
+        check_boxes(rows[:, :4])
+    elif image_index is None:
+        index, flat = _flatten(boxes, num_images)
+        rows = _checked(flat, lambda row: f"box {row - (index < index[row]).sum()} of image {index[row]}")
+        return GivenBoxes(index, rows)
     else:
-        flat, given = _checked(_on_host(_as_rows(boxes, "boxes")), "boxes[{}]".format)
-        index = _check_index(image_index, len(flat), num_images)
-    columns = index, flat, given, np.full(len(flat), np.nan, np.float32)
-    image_index, boxes, scores, angles = (upload(column, device) for column in columns)
-    return InitialBoxes(
-        image_index, boxes, scores, angles, (index, flat), float((flat[:, 2:] - flat[:, :2]).max(initial=0))
-    )
+        rows = _checked(_on_host(_as_rows(boxes, "boxes")), "boxes[{}]".format)
+        index = _check_index(image_index, len(rows), num_images)
+    if (index[1:] >= index[:-1]).all():
+        return GivenBoxes(index, rows, None, detected)
+    by_picture = index.argsort(stable=True)
+    return GivenBoxes(index[by_picture], rows[by_picture], by_picture.argsort(), detected)
 
 
 def _on_host(values: Any) -> np.ndarray:
-    """A copy. Checking values on a GPU would mean waiting for it just the same."""
-    return values.cpu().numpy().copy() if isinstance(values, Tensor) else np.array(values)
+    """Checking values on a GPU would mean waiting for it just the same."""
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.array(values)
 
 
-def _checked(rows: np.ndarray, name_row: Callable[[int], str]) -> tuple[np.ndarray, np.ndarray]:
-    """(N, 4) or (N, 5) rows, as their boxes and their scores."""
-    if rows.shape[1] == 4:
-        return check_boxes(rows, name_row), np.ones(len(rows), np.float32)
-    if not (plausible := abs(rows[:, 4]) <= LARGEST_SCORE).all():
+def _checked(given: np.ndarray, name_row: Callable[[int], str]) -> np.ndarray:
+    """(N, 4) boxes, or (N, 5) with scores, as the rows of `GivenBoxes`."""
+    if given.shape[1] == 5 and not (plausible := abs(given[:, 4]) <= LARGEST_SCORE).all():
         row = int(plausible.argmin())
         raise ValueError(
-            f"{name_row(row)} must end in a score, such as 0.9, got {rows[row].tolist()}; "
+            f"{name_row(row)} must end in a score, such as 0.9, got {given[row].tolist()}; "
             "divide percentages by 100, and pass a column of pictures as image_index="
         )
-    return check_boxes(rows[:, :4].copy(), name_row), rows[:, 4].copy()
+    check_boxes(given[:, :4], name_row)
+    rows = np.empty((len(given), 6), np.float32)
+    rows[:, 4:], rows[:, : given.shape[1]] = (1, np.nan), given
+    return rows
 
 
 def _is_rectangle(box: Any) -> bool:

@@ -6,28 +6,27 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from ftalign.backend.chunks import cat_rows, take_rows
 from ftalign.backend.compiling import compiling
 from ftalign.backend.memory import NO_ROOM, is_out_of_memory
+from ftalign.backend.transfer import share
 from ftalign.faces import FaceColumns, Faces
 from ftalign.io.picture_files import PictureError
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.kernels.warp import level_for
 from ftalign.models.detector.scanner import SearchTooLarge
-from ftalign.models.model import Detector, FitStarts, Model
-from ftalign.pipeline.batches import Batch
-from ftalign.pipeline.boxes import InitialBoxes
+from ftalign.models.model import Detector, FitResults, FitStarts, Model
+from ftalign.pipeline.batches import Batch, as_grey, picture_sizes
+from ftalign.pipeline.boxes import GivenBoxes, InitialBoxes
+from ftalign.pipeline.neighbourhoods import LEEWAY, Neighbourhoods, is_worth_cutting
 from ftalign.pipeline.search import Search
 from ftalign.pipeline.selection import best_rows
 from ftalign.pipeline.threads import Task, ordered_map, worker_count, worker_pool
 from ftalign.shapes import similarity
-from ftalign.shapes.boxes import MAX_COORDINATE
 
-# Pyramids have only the levels that faces this much larger or smaller than their boxes would need.
-LEEWAY = 1.5
 # Where a picture shows one object, this many more candidates than are wanted are fitted, to choose among.
 SPARE_CANDIDATES = 7
 
@@ -37,7 +36,7 @@ class PictureMemoryError(torch.OutOfMemoryError, MemoryError):
 
 
 class BatchResult(NamedTuple):
-    """A batch's `faces` if it has any, their `rows` among the given boxes, and its pictures' `sizes`.
+    """A batch's `faces` if it has any and its pictures' `sizes`.
 
     A single picture that is too large has an `error`, whose message lacks the picture's name.
     """
@@ -45,7 +44,6 @@ class BatchResult(NamedTuple):
     first: int
     sizes: list[tuple[int, int]]
     faces: FaceColumns | None = None
-    rows: Tensor | None = None
     error: Exception | None = None
 
 
@@ -94,10 +92,10 @@ class Runner:
         boxes, angles = similarity.to_boxes(found.transforms), similarity.roll_of(found.transforms)
         return InitialBoxes(found.image_index, boxes, found.scores, angles)
 
-    def run(self, batches: Iterable[Batch], boxes: InitialBoxes | None, pictures: int) -> Iterator[BatchResult]:
+    def run(self, batches: Iterable[Batch], boxes: GivenBoxes | None, pictures: int) -> Iterator[BatchResult]:
         """In order. `boxes` are those of all the `pictures`; without them, faces are detected."""
         workers = self.workers(pictures)
-        tasks = (Task(partial(self._within_memory, batch, boxes, pictures), batch.weight()) for batch in batches)
+        tasks = (Task(partial(self._within_memory, batch, boxes), batch.weight()) for batch in batches)
         return chain.from_iterable(ordered_map(tasks, worker_pool(workers), lambda: workers))
 
     def joined(self, results: list[BatchResult]) -> Faces:
@@ -106,14 +104,12 @@ class Runner:
         learned = (self.model.has_visibility, self.model.has_head_pose) if self.with_points else ()
         columns = cat_rows(found) if found else FaceColumns.none(len(mean) * self.with_points, self.device, *learned)
         sizes = tuple(size for result in results for size in result.sizes)
-        faces = Faces(**columns._asdict(), layout=self.model.layout, image_sizes=sizes, mean_shape=mean)
-        rows = [result.rows for result in results if result.rows is not None]
-        return faces[torch.cat(rows).argsort()] if rows else faces
+        return Faces(**columns._asdict(), layout=self.model.layout, image_sizes=sizes, mean_shape=mean)
 
-    def _within_memory(self, batch: Batch, boxes: InitialBoxes | None, pictures: int) -> list[BatchResult]:
+    def _within_memory(self, batch: Batch, boxes: GivenBoxes | None) -> list[BatchResult]:
         """Run a batch, or its halves if there is no room for it."""
         try:
-            return [self._run(batch, boxes, pictures)]
+            return [self._run(batch, boxes)]
         except SearchTooLarge as refusal:
             error: Exception = PictureError(str(refusal))
         except (RuntimeError, MemoryError) as failure:
@@ -123,43 +119,59 @@ class Runner:
         # Only here has the traceback let go of the failed run's tensors.
         if len(halves := batch.split(2)) == 1:
             return [BatchResult(batch.first, [(0, 0)], error=error)]
-        return [result for half in halves for result in self._within_memory(half, boxes, pictures)]
+        return [result for half in halves for result in self._within_memory(half, boxes)]
 
-    def _run(self, batch: Batch, given: InitialBoxes | None, pictures: int) -> BatchResult:
-        depth = level_for(LEEWAY * (given.largest if given else MAX_COORDINATE) / self.model.resolutions[0])
+    def _run(self, batch: Batch, given: GivenBoxes | None) -> BatchResult:
+        sizes = picture_sizes(batch.stacks)
         with torch.inference_mode(), compiling(self.compiled):
-            pyramid, rows = build_pyramid(batch.stacks, self.device, depth), None
             if given is None:
-                faces = self._find(pyramid, batch.first)
+                faces = self._find(self._pyramid(batch))
             else:
-                rows, boxes = given.within(batch.first, len(pyramid)) if len(pyramid) < pictures else (None, given)
-                faces = self._align(pyramid, boxes, batch.first) if len(boxes.boxes) else None
-        return BatchResult(batch.first, pyramid.host_sizes, faces, rows)
+                faces = self._from_boxes(batch, given.within(batch.first, len(sizes)))
+            if faces is not None and batch.first:
+                faces = faces._replace(image_index=faces.image_index + batch.first)
+        return BatchResult(batch.first, sizes, faces)
 
-    def _find(self, pyramid: Pyramid, first: int) -> FaceColumns | None:
+    def _pyramid(self, batch: Batch) -> Pyramid:
+        return build_pyramid(
+            [share(s) if isinstance(s, np.ndarray) else s for s in map(as_grey, batch.stacks)], self.device
+        )
+
+    def _from_boxes(self, batch: Batch, given: GivenBoxes) -> FaceColumns | None:
+        if not len(given.rows):
+            return None
+        model, boxes = self.model, given.to(self.device)
+        if not is_worth_cutting(batch.stacks, self.device):
+            return self._align(self._pyramid(batch), boxes)
+        near = Neighbourhoods.of(model, batch.stacks, given.image_index, given.rows[:, :4], model.resolutions[0])
+        return _columns(boxes, near.fit(model, FitStarts(boxes.image_index, boxes.boxes, boxes.angles)))
+
+    def _find(self, pyramid: Pyramid) -> FaceColumns | None:
         found, least = self.detect(pyramid), self.search.min_quality
         if not (count := len(found.boxes)):
             return None
         most = min(self.max_faces or count, count)
         if (candidates := most + SPARE_CANDIDATES * self.ranks_by_fit) < count and not least:
-            found = found.take(best_rows(found.image_index, found.scores, candidates))
+            found = take_rows(found, best_rows(found.image_index, found.scores, candidates))
         if not least and not (self.ranks_by_fit and most < count):
-            return self._align(pyramid, found, first) if self.with_points else _bare(found, first)
-        faces = self._align(pyramid, found, first)
+            return self._align(pyramid, found) if self.with_points else _bare(found)
+        faces = self._align(pyramid, found)
         merit = faces.scores * faces.quality if self.ranks_by_fit else faces.scores
         rows = best_rows(faces.image_index, merit.masked_fill(faces.quality < (least or 0), -1), most)
-        return take_rows(faces, rows) if self.with_points else _bare(found.take(rows), first)
+        return take_rows(faces, rows) if self.with_points else _bare(take_rows(found, rows))
 
-    def _align(self, pyramid: Pyramid, boxes: InitialBoxes, first: int) -> FaceColumns:
-        angles, index = boxes.angles, boxes.image_index + first
-        fits = self.model(pyramid, FitStarts(boxes.image_index, boxes.boxes, angles)).results
-        found = fits.points, boxes.boxes, boxes.scores, fits.quality, fits.confidence, fits.angles, index
-        return FaceColumns(*found, fits.visibility, fits.head_pose)
+    def _align(self, pyramid: Pyramid, boxes: InitialBoxes) -> FaceColumns:
+        return _columns(boxes, self.model.fit(pyramid, FitStarts(boxes.image_index, boxes.boxes, boxes.angles)))
 
 
-def _bare(boxes: InitialBoxes, first: int) -> FaceColumns:
+def _columns(boxes: InitialBoxes, fits: FitResults) -> FaceColumns:
+    found = fits.points, boxes.boxes, boxes.scores, fits.quality, fits.confidence, fits.angles, boxes.image_index
+    return FaceColumns(*found, fits.visibility, fits.head_pose)
+
+
+def _bare(boxes: InitialBoxes) -> FaceColumns:
     """Faces without points."""
     count, angles = len(boxes.boxes), boxes.angles
     points, confidence = angles.new_zeros(count, 0, 2), angles.new_zeros(count, 0)
     quality = angles.new_full((count,), torch.nan)
-    return FaceColumns(points, boxes.boxes, boxes.scores, quality, confidence, angles, boxes.image_index + first)
+    return FaceColumns(points, boxes.boxes, boxes.scores, quality, confidence, angles, boxes.image_index)

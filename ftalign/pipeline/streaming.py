@@ -5,19 +5,22 @@ from functools import partial
 from os import PathLike, fspath
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from ftalign.backend.devices import computing
 from ftalign.backend.memory import NO_ROOM, is_out_of_memory
 from ftalign.faces import Faces
-from ftalign.io.images import is_encoded, take_encoded
+from ftalign.io.images import Reading, is_encoded, take_encoded
 from ftalign.io.picture_files import Fetched, PictureError, fetch
-from ftalign.kernels.pyramid import Grey
-from ftalign.pipeline.batches import BATCH_PICTURES, Batch, decoded_batches
-from ftalign.pipeline.boxes import InitialBoxes, read_boxes
-from ftalign.pipeline.pictures import is_one_input, read_reduced
+from ftalign.pipeline.batches import Batch, Stack, as_grey, decoded_batches, picture_sizes
+from ftalign.pipeline.boxes import GivenBoxes, given_boxes
+from ftalign.pipeline.pictures import is_one_input, read_one
 from ftalign.pipeline.runner import PictureMemoryError, Runner, named
 from ftalign.pipeline.threads import Task
+
+# The pictures that results wait for, by default.
+STREAMED_PICTURES = {"cpu": 64, "cuda": 4096}
 
 
 class Result(NamedTuple):
@@ -29,28 +32,31 @@ class Result(NamedTuple):
 class _Job(NamedTuple):
     source: Any
     name: str
-    picture: Grey | None = None
-    boxes: InitialBoxes | None = None
+    picture: Stack | None = None
+    boxes: GivenBoxes | None = None
     error: Exception | None = None
 
-    def numel(self) -> int:
-        return 0 if self.picture is None else self.picture.numel()
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (0,) if self.picture is None else self.picture.shape
 
 
-def stream_results(runner: Runner, sources: Iterable[Any], batch_size: int | None, bgr: bool) -> Iterator[Result]:
+def stream_results(
+    runner: Runner, sources: Iterable[Any], batch_size: int | None, reading: Reading
+) -> Iterator[Result]:
     if batch_size is not None and batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     if is_one_input(sources) and getattr(sources, "ndim", None) != 4:
         sources = [sources]
     with computing(runner.device):
         nothing = runner.joined([])
-    start = partial(_start, runner, bgr, isinstance(sources, Sequence))
+    start = partial(_start, runner, reading, isinstance(sources, Sequence))
     started = (start(number, source) for number, source in enumerate(sources))
-    batches = decoded_batches(started, runner.device, batch_size or BATCH_PICTURES[runner.device.type])
+    batches = decoded_batches(started, runner.device, batch_size or STREAMED_PICTURES[runner.device.type])
     return (result for jobs in batches for result in _results(runner, jobs, nothing))
 
 
-def _start(runner: Runner, bgr: bool, listed: bool, number: int, source: Any) -> _Job | Task[_Job]:
+def _start(runner: Runner, reading: Reading, listed: bool, number: int, source: Any) -> _Job | Task[_Job]:
     """Take from a source all that may change once the next is asked for: a camera refills its buffer, or its file."""
     picture, boxes = source if isinstance(source, tuple | list) and len(source) == 2 else (source, None)
     is_file = isinstance(picture, str | PathLike)
@@ -58,7 +64,7 @@ def _start(runner: Runner, bgr: bool, listed: bool, number: int, source: Any) ->
     with computing(runner.device):
         try:
             if boxes is not None:
-                job = job._replace(boxes=InitialBoxes.join([read_boxes(boxes, None, 1, runner.device)]))  # A copy.
+                job = job._replace(boxes=given_boxes(boxes, None, 1))
             picture = take_encoded(picture, job.name) if is_encoded(picture) else picture
         except ValueError as error:
             return job._replace(error=error if isinstance(error, PictureError) else named(error, job.name))
@@ -66,19 +72,20 @@ def _start(runner: Runner, bgr: bool, listed: bool, number: int, source: Any) ->
             level = 0 if job.boxes else runner.finest_level()
             return Task(
                 partial(
-                    _decoded, job, picture if listed or isinstance(picture, Fetched) else fetch(picture), bgr, level
+                    _decoded, job, picture if listed or isinstance(picture, Fetched) else fetch(picture), reading, level
                 )
             )
-        job = _decoded(job, picture, bgr, 0)
-        return job._replace(picture=job.picture.clone()) if isinstance(job.picture, Tensor) else job
+        return _decoded(job, picture, reading, 0)
 
 
-def _decoded(job: _Job, picture: Any, bgr: bool, level: int) -> _Job:
+def _decoded(job: _Job, picture: Any, reading: Reading, level: int) -> _Job:
     try:
-        grey = read_reduced(picture, job.name, bgr, level)
-        if job.boxes is not None and isinstance(grey, Tensor):
-            job.boxes.check_against([(grey.shape[1], grey.shape[0])], job.name)
-        return job._replace(picture=grey)
+        stack = read_one(picture, job.name, reading, level)
+        if job.boxes is not None:
+            job.boxes.check_against(picture_sizes([stack]), job.name)
+        if isinstance(picture, np.ndarray | Tensor) and isinstance(stack, np.ndarray | Tensor):
+            stack = stack.clone() if isinstance(stack, Tensor) else stack.copy()
+        return job._replace(picture=as_grey(stack))
     except ValueError as error:
         return job._replace(error=error)
     except (RuntimeError, MemoryError) as error:
@@ -96,7 +103,7 @@ def _results(runner: Runner, jobs: list[_Job], nothing: Faces) -> list[Result]:
         if not (rows := list(pictures)):
             continue
         with computing(runner.device):
-            boxes = InitialBoxes.join([given for row in rows if (given := jobs[row].boxes)]) if with_boxes else None
+            boxes = GivenBoxes.join([given for row in rows if (given := jobs[row].boxes)]) if with_boxes else None
             batches = Batch(list(pictures.values()), 0).split(runner.workers(len(rows)))
             done = list(runner.run(batches, boxes, len(rows)))
             for row, faces in zip(rows, runner.joined(done).per_image(), strict=True):

@@ -46,6 +46,12 @@ def check_boxes[Array: (Tensor, np.ndarray)](
     return boxes
 
 
+def is_in_pixels(box: np.ndarray, size: tuple[int, int]) -> bool:
+    """Whether this one box is enough to pass `check_in_pixels`."""
+    x1, y1, x2, y2 = box.tolist()
+    return x1 < size[0] and y1 < size[1] and min(x2, y2) > 1 + OVERHANG
+
+
 def check_in_pixels(boxes: np.ndarray, sizes: np.ndarray, name: str) -> None:
     """Raise if all (N, 4) boxes look like fractions of their pictures' (N, 2) sizes, or all lie outside them."""
     fractions = (abs(boxes - 0.5) <= 0.5 + OVERHANG).all(1) & (sizes.min(1) > 2)

@@ -1,14 +1,19 @@
 """Telling a cut from movement, by how thumbnails of the frame and of each face change."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
+from torch import Tensor
 
 from ftalign.backend.transfer import upload
 from ftalign.kernels.pyramid import Pyramid
+from ftalign.kernels.pyramid_plan import most_halvings
 from ftalign.kernels.warp import warp
 
 FACE_SIDE = 16
+# A pixel of a frame's thumbnail is the mean of 8 x 8 samples, so that a large frame need not be read.
+SAMPLED_LEVELS = 3
 # A frame that correlates with the one before by less than the first has changed much, and by the second, wholly.
 CHANGED, CUT = 0.95, 0.3
 # Movement changes the frame and leaves the aligned face alike; a passing hand does the reverse. A cut changes both,
@@ -22,24 +27,28 @@ def _standardised(rows: np.ndarray) -> np.ndarray:
 
 
 class FrameSignature(NamedTuple):
-    """A frame, and its smallest level with unit length and no mean."""
+    """The part of a frame round its faces, which starts at the (2,) `corner`, and a thumbnail of all of it."""
 
     pyramid: Pyramid
+    corner: np.ndarray
     thumbnail: np.ndarray
-
-    @classmethod
-    def of(cls, pyramid: Pyramid) -> Self:
-        offset, stride, width, height, _ = pyramid.host_table[0, -1].tolist()
-        rows = pyramid.pixels[offset : offset + stride * height].cpu().numpy().reshape(height, stride)
-        return cls(pyramid, _standardised(rows[:, :width].ravel()))
 
     def faces(self, transforms: np.ndarray) -> np.ndarray:
         """(N, FACE_SIDE ** 2) thumbnails of (N, 2, 3) boxes."""
-        index, there = (
-            upload(column, self.pyramid.device) for column in (np.zeros(len(transforms), np.int64), transforms)
-        )
+        moved = transforms.copy()
+        moved[..., 2] -= self.corner
+        index, there = (upload(column, self.pyramid.device) for column in (np.zeros(len(moved), np.int64), moved))
         pixels = warp(self.pyramid, index, there, FACE_SIDE, FACE_SIDE, 1 / FACE_SIDE)
         return _standardised(pixels.flatten(1).cpu().numpy())
+
+
+def thumbnail_of(frame: Any) -> np.ndarray:
+    """An (H, W) frame at the size of its smallest level, flat, with unit length and no mean."""
+    level = int(most_halvings(np.array([frame.shape]))[0])
+    step, (height, width) = 1 << max(level - SAMPLED_LEVELS, 0), (side >> level for side in frame.shape)
+    samples = frame[step // 2 : height << level : step, step // 2 : width << level : step]
+    samples = samples.cpu().numpy() if isinstance(samples, Tensor) else samples
+    return _standardised(cv2.resize(samples, (width, height), interpolation=cv2.INTER_AREA).ravel())
 
 
 def compare(

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ftalign.shapes.head_pose import to_poses, to_rotations
+from ftalign.shapes import rotation
 from ftalign.tracking.tracks import as_complex
 
 # The share of a new measurement that a still point takes.
@@ -42,15 +42,10 @@ def smoothed_poses(before: np.ndarray, measured: np.ndarray, strength: float) ->
     """The next (N, 3) head poses, or (N, 0) for none. Rotations are averaged, since pitch and roll trade off."""
     if not strength or not measured.size:
         return measured
-    old, new = to_rotations(torch.from_numpy(np.stack([before, measured]))).numpy()
+    old, new = rotation.from_angles(torch.from_numpy(np.stack([before, measured]))).numpy()
     # Rotations that are a small angle apart differ by root 2 times that angle.
     squares = np.square(np.rad2deg(new - old) / (strength * TURN_SPEED)).sum((1, 2)) / 2
-    left, _, right = np.linalg.svd(old + (new - old) * _gain(squares)[:, None, None])
-    poses = to_poses(torch.from_numpy(left @ right)).numpy()
-    # The same rotations with a yaw beyond 90 degrees, which a head turned past its profile has.
-    twins = (poses * np.float32([1, -1, 1])) % 360 - 180
-    nearness = [np.cos(np.deg2rad(angles - measured)).sum(1, keepdims=True) for angles in (poses, twins)]
-    return np.where(nearness[0] >= nearness[1], poses, twins)
+    return rotation.to_angles(torch.from_numpy(old + (new - old) * _gain(squares)[:, None, None])).numpy()
 
 
 def _gain(squared_speeds: np.ndarray) -> np.ndarray:

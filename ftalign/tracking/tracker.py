@@ -11,14 +11,14 @@ from ftalign.backend.compiling import compiling
 from ftalign.backend.devices import computing
 from ftalign.backend.transfer import upload
 from ftalign.faces import FaceColumns, Faces
-from ftalign.kernels.pyramid import Pyramid, build_pyramid
-from ftalign.models.model import FitStarts
-from ftalign.pipeline.boxes import InitialBoxes, read_boxes
+from ftalign.io.images import Reading
+from ftalign.pipeline.boxes import GivenBoxes, given_boxes
 from ftalign.pipeline.pictures import is_batch, read_one
 from ftalign.pipeline.runner import SPARE_CANDIDATES, Runner
 from ftalign.pipeline.search import Search
 from ftalign.shapes import similarity
 from ftalign.tracking.changes import CHANGED, CUT, FrameSignature, compare
+from ftalign.tracking.frames import Frame
 from ftalign.tracking.smoothing import point_speeds, smoothed, smoothed_poses
 from ftalign.tracking.tracks import SAME_FACE, Fits, Tracks, as_complex, overlaps, owners
 
@@ -66,7 +66,7 @@ class Tracker:
         self._runner, self._min_quality = Runner(model, aligner.compiled, search), min_quality or 0.0
         self._sure_score = SURE_ODDS * min_score / (1 + (SURE_ODDS - 1) * min_score)
         self._next_id, self._frame = 0, 0
-        self._fitter, self._speeds = model.landmarks.fitter.cpu(), point_speeds(model.landmarks.mean.cpu().numpy())
+        self._speeds = point_speeds(model.landmarks.mean.cpu().numpy())
         fits = Fits.none(model)
         self._none = Tracks.start(fits, np.zeros(0, np.int64), fits.quality, 0)
         self.reset()
@@ -80,6 +80,7 @@ class Tracker:
     def _clear(self, size: tuple[int, int]) -> None:
         self._tracks = self._lost = self._none
         self._size, self._searched_at, self._likeness = size, 0, 1.0
+        self._signature: FrameSignature | None = None
 
     def __call__(self, frame: Any, boxes: Any = None) -> Faces:
         """The faces in the next frame, in the order of their IDs.
@@ -93,23 +94,22 @@ class Tracker:
             raise ValueError("this model has no detector, so its first frame needs boxes, or boxes=[] for none")
         device = self.aligner.device
         with computing(device), torch.inference_mode(), compiling(self.aligner.compiled):
-            grey = read_one(frame, "frame", self.bgr)
-            size = grey.shape[1], grey.shape[0]
-            if given := None if boxes is None else read_boxes(boxes, None, 1, device):
+            picture = read_one(frame, "frame", Reading(self.bgr, self.aligner.model.grey_weights))
+            size = picture.shape[1], picture.shape[0]
+            if given := None if boxes is None else given_boxes(boxes, None, 1):
                 given.check_against([size])
-            if fresh := size != self._size:
+            if size != self._size:
                 self._clear(size)
-            signature, self._frame = FrameSignature.of(build_pyramid([grey], device)), self._frame + 1
-            self._tracks = tracks = self._advance(signature if fresh else self._signature, signature, given)
-            self._signature: FrameSignature = signature
+            now, self._frame = Frame(picture, self.aligner.model, device), self._frame + 1
+            self._tracks = tracks = self._advance(now, given)
+            self._signature = now.signature()
         self._started = True
         shown = (tracks.fits.quality >= self._min_quality) | self._are_given(tracks, given)
         return self._as_faces(tracks if shown.all() else tracks.take(shown))
 
     def _as_faces(self, tracks: Tracks) -> Faces:
         model, fits = self.aligner.model, tracks.fits
-        transforms = similarity.fit_with(self._fitter, torch.from_numpy(tracks.points))
-        boxes, angles = similarity.to_boxes(transforms).numpy(), similarity.roll_of(transforms).numpy()
+        boxes, angles = tracks.steadied_boxes()
         always = tracks.points, boxes, tracks.scores, fits.quality, fits.confidence, angles, tracks.ids * 0
         columns = dict(zip(FaceColumns._fields, always, strict=False), track_id=tracks.ids)
         columns |= {"visibility": fits.visibility} if model.has_visibility else {}
@@ -117,14 +117,15 @@ class Tracker:
         there = {name: upload(column.copy(), self.aligner.device) for name, column in columns.items()}
         return Faces(**there, layout=model.layout, image_sizes=(self._size,), mean_shape=model.landmarks.mean)
 
-    def _are_given(self, tracks: Tracks, given: InitialBoxes | None) -> np.ndarray:
+    def _are_given(self, tracks: Tracks, given: GivenBoxes | None) -> np.ndarray:
         return (tracks.detected_at == self._frame) & (given is not None)
 
-    def _advance(self, last_signature: FrameSignature, signature: FrameSignature, given: InitialBoxes | None) -> Tracks:
-        before, pyramid = self._tracks, signature.pyramid
+    def _advance(self, frame: Frame, given: GivenBoxes | None) -> Tracks:
+        before = self._tracks
         frontal = bool((np.abs(before.fits.head_pose[:, 1:2]) < FRONTAL).all())
-        fits = self._fit(pyramid, before.fits.transforms, near=frontal)
-        likeness, same = compare(last_signature, before.fits.transforms, signature, fits.transforms, self._likeness)
+        fits = frame.fit(before.fits.transforms, near=frontal)
+        last, signature = self._signature, frame.signature()
+        likeness, same = compare(last or signature, before.fits.transforms, signature, fits.transforms, self._likeness)
         self._likeness, sizes = likeness, np.abs(as_complex(fits.transforms[..., 0]))
         tracks = before._replace(
             fits=fits,
@@ -142,7 +143,7 @@ class Tracker:
         slipped = doubtful & (before.fits.quality >= DOUBTFUL)
         overdue = waited >= (min(DOUBTFUL_EVERY, self.detect_every) if doubtful.any() else self.detect_every)
         if given or overdue or slipped.any() or likeness < CHANGED or not kept.all() or not len(kept):
-            tracks = self._consult_detector(pyramid, tracks, before, given)
+            tracks = self._consult_detector(frame, tracks, before, given)
         if len(tracks.ids) > 1:
             # Of two tracks that have met on one face, the older stays, and answers for the other's box.
             met = np.triu(overlaps(tracks.fits.transforms, tracks.fits.transforms, False) > SAME_FACE, 1)
@@ -150,24 +151,18 @@ class Tracker:
             tracks = tracks._replace(detected_at=detected_at).take(~met.any(0))
         return tracks
 
-    def _fit(self, pyramid: Pyramid, transforms: np.ndarray, near: bool = False) -> Fits:
-        if not len(transforms):
-            return self._none.fits
-        there, index = (upload(column, pyramid.device) for column in (transforms, np.zeros(len(transforms), np.int64)))
-        return Fits.of(self.aligner.model(pyramid, FitStarts.at(index, there), near).results)
-
-    def _search(self, pyramid: Pyramid, given: InitialBoxes | None) -> tuple[np.ndarray, np.ndarray]:
+    def _search(self, frame: Frame, given: GivenBoxes | None) -> tuple[np.ndarray, np.ndarray]:
         """(D, 2, 3) transforms and their (D,) scores."""
         self._searched_at = self._frame
         if given is None and self.aligner.model.detector is None:
             return self._none.fits.transforms, self._none.scores
-        found = given or self._runner.detect(pyramid)
+        found = self._runner.detect(frame.pyramid) if given is None else given.to(frame.device)
         most = 1 + SPARE_CANDIDATES if given is None and self._only_id is not None else None
         return similarity.from_boxes(found.boxes, found.angles).cpu().numpy()[:most], found.scores.cpu().numpy()[:most]
 
-    def _consult_detector(self, pyramid: Pyramid, tracks: Tracks, before: Tracks, given: InitialBoxes | None) -> Tracks:
+    def _consult_detector(self, frame: Frame, tracks: Tracks, before: Tracks, given: GivenBoxes | None) -> Tracks:
         """Confirm tracks, start the doubtful ones again, drop the lost ones and add new ones."""
-        transforms, scores = self._search(pyramid, given)
+        transforms, scores = self._search(frame, given)
         lost, doubtful = self._lost.take(self._frame - self._lost.seen_at <= MEMORY), tracks.fits.quality < DOUBTFUL
         # A fit that has slipped is known by where its face last was.
         places = np.where(doubtful[:, None, None], before.fits.transforms, tracks.fits.transforms)
@@ -176,7 +171,7 @@ class Tracker:
         tracks.scores[owner[confirmed]], tracks.detected_at[owner[confirmed]] = scores[confirmed], self._frame
 
         ids = np.concatenate([tracks.ids, lost.ids, [-1]])[owner[~confirmed]]
-        started = Tracks.start(self._fit(pyramid, transforms[~confirmed]), ids, scores[~confirmed], self._frame)
+        started = Tracks.start(frame.fit(transforms[~confirmed]), ids, scores[~confirmed], self._frame)
         if given is None and self._only_id is None:
             sure = (started.fits.quality >= DOUBTFUL) | (started.scores >= self._sure_score)
             started = started.take((ids >= 0) | (sure & (started.fits.quality >= self._min_quality)))
@@ -186,7 +181,7 @@ class Tracker:
         self._lost = lost.take(~np.isin(lost.ids, ids)).join(before.take(ended & ~replaced))
         return self._numbered(self._best(tracks.take(~ended & ~replaced).join(started), given))
 
-    def _best(self, tracks: Tracks, given: InitialBoxes | None) -> Tracks:
+    def _best(self, tracks: Tracks, given: GivenBoxes | None) -> Tracks:
         """Up to `max_faces`. A face that is followed well keeps its place, unless it may be one object's ghost."""
         most, are_given = self._runner.max_faces, self._are_given(tracks, given)
         if most is None or len(tracks.ids) <= most:
