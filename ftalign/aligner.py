@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
-from ftalign.backend.compiling import check_compiler
+from ftalign.backend.code_cache import check_compiler
 from ftalign.backend.devices import computing, pick_device
 from ftalign.backend.transfer import upload
 from ftalign.display.markup import facts

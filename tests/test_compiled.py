@@ -1,89 +1,208 @@
-"""`compile=True`. These take minutes until torch's cache is warm."""
+"""`compile=True`, on small models. Their code is built once for all these tests, in a temporary cache."""
 
+import ctypes
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, assert_same, polygons
+from helpers import assert_same, polygons, scattered_polygons
 from hypothesis import given
 from hypothesis import strategies as st
 
 import ftalign
-from benchmarks.pictures import photos
-from ftalign.backend.compiling import check_compiler, compiling
+from ftalign.backend import code_cache, compiling
+from ftalign.backend.builder import BuildError, Job, build
+from ftalign.backend.compiling import is_tracing
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.models.chunking import SHAPES, _shapes
+from ftalign.models.fit import Found
+from ftalign.models.packing import PackedModule
+from ftalign.shapes import similarity
+
+SAVED = Path(__file__).with_name("saved_models")
+# A step that falls back on eager code would pass every comparison.
+pytestmark = pytest.mark.filterwarnings("error:the step .* runs uncompiled")
+
+
+def small(method, device="cpu", compile=False):
+    return ftalign.load(SAVED / f"{method}.format-2.safetensors", device, compile)
+
+
+def labelled(count):
+    data = polygons(count, seed=1)
+    return data.images, data.start_boxes()[:, None]
+
+
+def kept(cache):
+    return sorted(cache.glob("*/*.zip"))
 
 
 @pytest.fixture(scope="module")
-def compiled(device):
-    try:
-        check_compiler(device)
-    except OSError as error:
-        pytest.skip(str(error))
-    return ftalign.load(device=device, compile=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FTALIGN_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        patch.setattr(compiling, "_STEPS", {})
+        try:
+            code_cache.check_compiler(torch.device("cpu"))
+        except OSError as error:
+            pytest.skip(str(error))
+        yield folder
 
 
-def compilations():
-    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
+@pytest.fixture(scope="module")
+def one_step(cache):
+    """The file of `parts`' first look at a single face."""
+    before = kept(cache)
+    small("parts", compile=True)(*labelled(1))
+    (path,) = (path for path in kept(cache) if path not in before and path.name.startswith("first_look"))
+    return path
+
+
+@pytest.fixture
+def restarted(one_step, tmp_path, monkeypatch):
+    """As a new process with an empty cache, whose builds of that step are listed and take no time."""
+    builds = []
+    monkeypatch.setenv("FTALIGN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(compiling, "_STEPS", {})
+    monkeypatch.setattr(code_cache, "build", lambda job: builds.append(job) or one_step.read_bytes())
+    return builds
+
+
+def assert_looks_at_a_face(seed=0):
+    model, data = small("parts").model, polygons(1, seed)
+    pyramid = build_pyramid([torch.tensor(data.images[0])], torch.device("cpu"))
+    boxes = similarity.from_boxes(data.start_boxes(), torch.zeros(1))
+    found = Found(torch.zeros(1, dtype=torch.long), boxes, boxes, None)
+    with compiling.compiling(True):
+        look = model.look(pyramid, found)
+    torch.testing.assert_close(look, model.look(pyramid, found), atol=0.01, rtol=0)
+
+
+def assert_looks_after_a_restart():
+    compiling._STEPS.clear()
+    assert_looks_at_a_face()
 
 
 @pytest.mark.slow
-def test_compiled_calls_give_the_eager_results_and_stop_compiling(aligner, compiled, portrait):
-    images = list(photos(34))
-    images[0][200:330, 150:400] = 0  # This one needs a second look.
-    cascade, compiled_cascade = (
-        ftalign.load("hybrid", aligner.device, flag, detector="cascade") for flag in (False, True)
-    )
-    boxes = cascade.detect(images[1:2], min_size=80).boxes.cpu().numpy()
-    found, expected = compiled(images, [boxes] * 34), aligner(images, [boxes] * 34)
-    # A fit that never settles doubles its rounding errors at each stage, in eager code too.
-    nudged = torch.stack([aligner(images, [boxes + nudge] * 34).points for nudge in (-1e-4, 1e-4)])
-    settled = (nudged - expected.points).abs().amax((0, 2, 3)) < 0.05
-    assert settled.sum() >= 31
-    assert_same(found[settled], expected[settled])
-    assert_same(found, expected, pixels=0.5)
-    assert_same(compiled(images[1:5], min_size=80), aligner(images[1:5], min_size=80))
-    assert_same(compiled_cascade(images[1:5], min_size=80), cascade(images[1:5], min_size=80))
-    before = compilations()
+def test_a_cached_start_needs_no_compiler_and_does_not_import_one(one_step):
+    script = f"""
+import sys, numpy, ftalign
+ftalign.load({str(SAVED / "parts.format-2.safetensors")!r}, "cpu", True)(numpy.eye(99), [[9, 9, 80, 80]])
+assert not sys.modules.keys() & {{"torch._dynamo", "torch._inductor", "sympy"}}
+"""
+    command = [sys.executable, "-W", "error::RuntimeWarning", "-c", script]
+    subprocess.run(command, env=os.environ | {"CXX": "no-such-compiler"}, cwd=SAVED.parents[1], check=True)
+
+
+@pytest.mark.slow
+def test_models_of_one_structure_share_code_and_keep_their_own_weights(one_step, cache):
+    first, before, face = small("parts", compile=True), kept(cache), labelled(1)
+    first(*face)
+    other = deepcopy(first.model)
+    other.landmarks.passes[-1].bias += 1 / 16
+    other.quality.fit_weights = other.quality.fit_weights / 2
+    found = ftalign.Aligner(other, compile=True)(*face)
+    assert_same(found, ftalign.Aligner(other)(*face))
+    assert (found.points - first(*face).points).abs().min() > 1
+    assert_same(pickle.loads(pickle.dumps(first))(*face), small("parts")(*face))
+    assert kept(cache) == before
+
+
+@pytest.mark.slow
+def test_threads_that_start_together_build_once(restarted):
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(assert_looks_at_a_face, range(24)))
+    assert len(restarted) == 1
+
+
+@pytest.mark.slow
+def test_a_process_waits_for_another_that_is_building(restarted, one_step):
+    path = code_cache.cache_folder(torch.device("cpu")) / one_step.name
+    path.parent.mkdir(parents=True)
+    with ThreadPoolExecutor(1) as pool:
+        with code_cache.FileLock(path.with_suffix(".lock")):
+            waiting = pool.submit(assert_looks_after_a_restart)
+            with pytest.raises(TimeoutError):
+                waiting.result(0.3)
+            shutil.copy(one_step, path)
+        waiting.result()
+    assert not restarted
+
+
+@pytest.mark.slow
+def test_damaged_code_is_built_again(restarted, tmp_path):
+    assert_looks_after_a_restart()
+    (path,), random = kept(tmp_path / "cache"), np.random.default_rng(0)
+    whole = path.read_bytes()
+    places = random.integers(len(whole) // 100, len(whole) * 99 // 100, 4)
+    damaged = [b"", whole[: len(whole) // 2], *(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :] for at in places)]
+    for content in damaged:
+        path.write_bytes(content)
+        assert_looks_after_a_restart()
+        assert path.read_bytes() == whole
+    assert_looks_after_a_restart()
+    assert len(restarted) == 1 + len(damaged)
+
+
+@pytest.mark.slow
+def test_code_still_runs_if_the_cache_cannot_be_written(restarted, tmp_path):
+    (tmp_path / "cache").write_text("a file in the folder's place")
+    assert_looks_after_a_restart()
+    assert len(restarted) == 1
+
+
+def miscompiled(pixels):
+    """Wrong for one row of many, and by little."""
+    rows = torch.arange(len(pixels))[:, None]
+    return pixels.float() * (1 + 0.01 * is_tracing() * (rows == 11))
+
+
+@pytest.mark.slow
+def test_code_that_disagrees_is_neither_used_nor_kept(cache):
+    before, pixels = kept(cache), torch.full((16, 3), 100, dtype=torch.uint8)
+    with pytest.warns(RuntimeWarning, match="miscompiled runs uncompiled, since its compiled code disagreed"):
+        assert torch.equal(compiling.run_compiled(miscompiled, "miscompiled", (), pixels), pixels.float())
+    assert kept(cache) == before
+
+
+def crashing(pixels):
+    ctypes.CDLL(None)._exit(3)
+
+
+@pytest.mark.slow
+def test_a_compiler_that_dies_is_reported():
+    with pytest.raises(BuildError, match="ended with status 3"):
+        build(Job(crashing, (), (torch.ones(2),)))
+
+
+@pytest.mark.slow
+def test_hybrid_and_the_cascade_give_the_eager_results_and_stop_building(cache, device):
+    compiled, eager = (small("hybrid", device, flag) for flag in (True, False))
+    pictures = scattered_polygons(16, seed=1).images[::2]
+    assert_same(compiled(*labelled(30)), eager(*labelled(30)))
+    assert_same(compiled.detect(pictures), eager.detect(pictures))
+    before = kept(cache)
     assert before
-    others = [portrait, portrait[40:431, 90:], portrait[::2, ::2], np.zeros((5, 5), np.uint8), portrait[:70]]
-    copies = compiled, ftalign.load(device=aligner.device, compile=True), pickle.loads(pickle.dumps(compiled))
-    for again, eager in (*((copy, aligner) for copy in copies), (compiled_cascade, cascade)):
-        for count in (1, 3, 5):
-            assert_same(again(others[:count], min_size=60), eager(others[:count], min_size=60))
-    assert compilations() == before
-    with ThreadPoolExecutor(3) as pool:
-        expected = aligner(images[1], boxes)
-        for faces in pool.map(compiled, [images[1]] * 6, [boxes] * 6):
-            assert_same(faces, expected)
-    # A GPU's other threads replay no graphs, and so have code of their own.
-    assert compilations() == before or aligner.device.type == "cuda"
+    others = [pictures[0][9:, 30:], np.zeros((5, 5), np.uint8), np.tile(pictures[1], (3, 2)), pictures[2][:40]]
+    for count in (1, 2, 4):
+        assert_same(compiled.detect(others[:count]), eager.detect(others[:count]))
+    assert_same(compiled(*labelled(43)), eager(*labelled(43)))
+    assert kept(cache) == before
 
 
-@pytest.mark.parametrize("method", ["parts", "hierarchy"])
+@pytest.mark.parametrize(("method", "count"), [("parts", 1), ("hierarchy", 16)])
 @pytest.mark.slow
-def test_the_other_methods_compile(compiled, method, tmp_path):
-    unseen, device = polygons(32, seed=1), compiled.device
-    ftalign.train(polygons(30), method, QUICK[method], device).save(tmp_path / "mine")
-    models = (ftalign.load(tmp_path / "mine", device, compile) for compile in (True, False))
-    assert_same(*(model(unseen.images, unseen.start_boxes()[:, None]) for model in models))
-
-
-@given(st.lists(st.tuples(st.integers(300, 420), st.integers(500, 700)), min_size=1, max_size=3))
-@pytest.mark.slow
-def test_compiled_halving_is_exact(compiled, shapes):
-    images = [torch.randint(256, shape, dtype=torch.uint8) for shape in shapes]
-    with torch.inference_mode(), compiling(True):
-        compilable = build_pyramid(images, compiled.device)
-    plain = build_pyramid(images, compiled.device)
-    assert all(torch.equal(compilable.level([n], 1), plain.level([n], 1)) for n in range(len(images)))
+def test_the_other_methods_compile(cache, one_step, device, method, count):
+    assert_same(*(small(method, device, flag)(*labelled(count)) for flag in (True, False)))
 
 
 @given(st.integers(1, 9000), st.sampled_from(list(SHAPES)), st.booleans())
@@ -93,19 +212,27 @@ def test_any_number_of_faces_fits_two_shapes_with_little_padding(count, kind, pa
     assert 0 <= sum(lengths) - count < lengths[-1]
 
 
-@pytest.mark.slow
-def test_without_a_compiler_the_command_says_what_to_install(tmp_path):
-    (tmp_path / "a.jpg").touch()
-    environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    command = [sys.executable, "-m", "ftalign", "align", "a.jpg", "-o", "out.jsonl", "--compile", "--device", "cpu"]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 2
-    assert "needs a C++ compiler" in done.stderr
-    assert "Traceback" not in done.stderr
+def test_without_a_compiler_the_command_says_what_to_install(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("FTALIGN_CACHE", str(tmp_path / "cache"))
+    done = run("align", "photos", "-o", "out.jsonl", "--compile", "--device", "cpu")
+    assert done.status == 2
+    assert "needs a C++ compiler" in done.err
     assert not (tmp_path / "out.jsonl").exists()
 
 
-def test_models_share_compiled_code_only_if_all_their_settings_agree():
-    first, same, other = (ftalign.load(device="cpu").model for _ in range(3))
-    other.layout = replace(other.layout, normaliser=(0, 16))
-    assert first.structure == same.structure != other.structure
+def test_models_share_code_only_if_all_that_their_steps_read_agrees():
+    first, same, other = (small("hybrid").model for _ in range(3))
+    same.detector, same.landmarks.mean = None, same.landmarks.mean + 1
+    other.layout = replace(other.layout, normaliser=(0, 1))
+    structures = [PackedModule(model, narrow=False).structure for model in (first, same, other)]
+    assert structures[0] == structures[1] != structures[2]
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_packing_loses_nothing(narrow):
+    model = ftalign.load(device="cpu").model
+    packed = PackedModule(model, narrow)
+    for name, buffer in packed.reading(packed.blocks).named_buffers():
+        assert torch.equal(buffer.to(model.get_buffer(name).dtype), model.get_buffer(name)), name
+        assert any(buffer.untyped_storage() is block.untyped_storage() for block in packed.blocks)

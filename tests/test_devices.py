@@ -12,12 +12,16 @@ import ftalign
 from benchmarks.operations import boxes_counts
 from benchmarks.pictures import photos, spread
 from benchmarks.simulated_gpu import GPU, forget_plans, simulated_gpu
+from ftalign.backend.chunks import columns_of
 from ftalign.backend.devices import has_gpu_to_itself, pick_device
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.models.detector.detections import Detections
-from ftalign.models.model import FitStarts, Retry
+from ftalign.models.fit import Found
+from ftalign.models.model import FitStarts, Fitted, Retry
 from ftalign.models.shipped import WEIGHTS
+from ftalign.models.turned import Turns
 from ftalign.pipeline import batches
+from ftalign.shapes import similarity
 from ftalign.training.config import JudgeConfig
 from ftalign.training.detector import own_objects
 
@@ -109,15 +113,21 @@ def test_landmarks_are_fitted_without_reading_any_value(name):
                     setattr(module, key, torch.empty(buffer.shape, dtype=buffer.dtype, device=GPU))
             pyramid = build_pyramid([torch.zeros(2, 90, 120, dtype=torch.uint8)], GPU)
             index, boxes = torch.zeros(5, dtype=torch.long, device=GPU), torch.zeros(5, 4, device=GPU)
-            look = model.first_look(pyramid, False, starts := FitStarts(index, boxes, boxes.sum(1)))
+            transforms = similarity.from_boxes(boxes, angles := boxes.sum(1))
+            found, steps = Found(index, transforms, transforms, None), []
+            if model.turned is not None:
+                found, yaws, share = routes = model.route(pyramid, False, FitStarts(index, boxes, angles))
+            look = model.first_look(pyramid, model.turned is not None, found)
             if model.second_look is not None:
-                look = model.look_again(pyramid, Retry(starts, look.estimate))
-            verified = model.detector.verifier.verify(pyramid, Detections(index, look.results.transforms, boxes.sum(1)))
-            results = *look.results, *look.estimate, *verified
+                steps.append(model.look_again(pyramid, Retry(found, look.estimate)))
+            if model.turned is not None:
+                steps += routes, model.look_turned(pyramid, Turns(found, yaws < 0, share, look.assessment))
+            fits = model.conclude(pyramid, Fitted(look.assessment, angles))
+            verified = model.detector.verifier.verify(pyramid, Detections(index, transforms, angles))
         finally:
             forget_plans()
-    assert {result.device for result in results} == {GPU}
-    assert results[0].shape == (5, 68, 2)
+    assert {result.device for result in columns_of((look, fits, verified, *steps)) if result is not None} == {GPU}
+    assert fits.points.shape == (5, 68, 2)
 
 
 @needs_gpu

@@ -1,14 +1,14 @@
 """How much to compute at once: a cacheful on a CPU, enough to fill the chip on a GPU."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_exporting
 
 CPU_ELEMENTS = 1 << 18
 GPU_ELEMENTS = 1 << 26
@@ -34,6 +34,20 @@ def map_columns[Table](function: Callable[..., Any], *tables: Table) -> Table:
     return first._make([map_columns(function, *columns) for columns in zip(*tables, strict=True)])
 
 
+def columns_of(table: Any) -> list[Tensor | None]:
+    """Those of a table, or of a tuple of tables, in order."""
+    if not isinstance(table, tuple):
+        return [table]
+    return [column for part in table for column in columns_of(part)]
+
+
+def with_columns(table: Any, columns: Iterator[Tensor]) -> Any:
+    """A table, or a tuple of tables, with these in the place of its columns that are not None."""
+    if not isinstance(table, tuple):
+        return None if table is None else next(columns)
+    return getattr(table, "_make", tuple)([with_columns(part, columns) for part in table])
+
+
 def cat_rows[Table](tables: Iterable[Table]) -> Table:
     return map_columns(lambda *columns: torch.cat(columns), *tables)
 
@@ -51,7 +65,7 @@ def map_chunks[Table](function: Callable[..., Table], rows: int | list[int], *ta
 
     Compiled code is given chunks that suit it already, and keeps few values in memory.
     """
-    if is_dynamo_compiling():
+    if is_exporting():
         return function(*tables)
     count = first_column(tables).shape[0]
     ends = list(accumulate(rows) if isinstance(rows, list) else range(rows, count + rows, rows))

@@ -1,37 +1,26 @@
-"""`torch.compile` for the kernels, switched on for the length of a call."""
+"""Running steps as compiled code, switched on for the length of a call."""
 
-import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
-from importlib import import_module
-from types import FunctionType
+from functools import partial, wraps
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from ftalign.backend.chunks import first_column, map_columns
+from ftalign.backend.builder import BuildError, Job
+from ftalign.backend.chunks import columns_of
+from ftalign.backend.code_cache import library_for
 
-_COMPILING: ContextVar[bool] = ContextVar("fusing", default=False)
-_CONSTANT: list[Callable[..., Any]] = []
-_FIRST_CALLS, _LOOK_UP = threading.Lock(), threading.Lock()
-OPTIONS: dict[str, dict[str, Any]] = {
-    # A C++ wrapper lets go of the GIL, so threads can share the cores, each with pictures of its own.
-    "cpu": {"cpp_wrapper": True, "cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"},
-    "cuda": {},
-}
-# `take` keeps indices in range, and `materialise` says what to keep in memory.
-SHARED_OPTIONS: dict[str, Any] = {
-    "assert_indirect_indexing": False,
-    "size_asserts": False,
-    "realize_acc_reads_threshold": 32,
-    "realize_opcount_threshold": 200,
-    "unroll_reductions_threshold": 9,
-}
+# For each argument of a step, the dimensions whose sizes differ from call to call. None of those may be 1.
+Dynamic = tuple[tuple[int, ...], ...]
+
+TRACING: ContextVar[bool] = ContextVar("tracing", default=False)
+_COMPILING: ContextVar[bool] = ContextVar("compiling", default=False)
+_STEPS: dict[Hashable, Callable[..., Any] | None] = {}
+_FIRST_CALLS = threading.Lock()
 
 
 @contextmanager
@@ -44,112 +33,61 @@ def compiling(on: bool) -> Iterator[None]:
 
 
 def is_compiling() -> bool:
+    """Whether this call wants its steps compiled."""
     return _COMPILING.get()
 
 
-def compilable[Result](function: Callable[..., Result]) -> Callable[..., Result]:
-    """Under `compiling`, compile a kernel whose first argument is a tensor. See `mark_dynamic`."""
-
-    @wraps(function)
-    def run(*arguments: Any) -> Result:
-        if is_dynamo_compiling() or not _COMPILING.get():
-            return function(*arguments)
-        # The compiler would make another kernel for each dimension that happens to be 1.
-        if any(isinstance(argument, Tensor) and 1 in argument.shape for argument in arguments):
-            return function(*arguments)
-        identity = tuple(argument for argument in arguments if not isinstance(argument, Tensor))
-        with _LOOK_UP:
-            kernel = _compiled(function, arguments[0].device, identity, _tensor_guards, False)
-        return kernel(*arguments)
-
-    return run
+def is_tracing() -> bool:
+    """Whether the operations are being recorded for the compiler, on tensors that hold no values."""
+    return TRACING.get()
 
 
-def mark_dynamic(tensor: Tensor, *dims: int) -> Tensor:
-    """Tell the compiler that these dimensions differ from call to call, so that one kernel serves them all."""
-    if not is_dynamo_compiling() and _COMPILING.get():
-        _compiler().maybe_mark_dynamic(tensor, dims)
-    return tensor
+def run_compiled[Table](step: Callable[..., Table], identity: str, dynamic: Dynamic, *tables: Any) -> Table:
+    """`step(*tables)` as compiled code, which is built on first need unless the cache has it.
 
-
-def constant[Result](function: Callable[..., Result]) -> Callable[..., Result]:
-    """Have the compiler call this function instead of tracing it. Its result must be plain Python."""
-
-    def call(*arguments: Any) -> Result:
-        return function(*arguments)
-
-    _CONSTANT.append(call)
-    return call
-
-
-def run_graph[Table](function: Callable[..., Table], identity: object, *arguments: Any) -> Table:
-    """`function` compiled whole, and on a GPU replayed as a CUDA graph. The last argument must be a table.
-
-    Arguments with one `identity` must differ only in their tensors' values and in `mark_dynamic` dimensions.
-    Nothing else is checked, since that would cost a third as much as fitting a face.
+    `step` must pickle. Its `identity` begins with its name, and tells it from every step that would give other results
+    for the same tables. So weights must be among the tables. Those that `dynamic` lists come first, and are tensors.
+    The very first holds pixels, or sums of them.
     """
-    device = first_column(arguments[-1]).device
-    # torch 2.11 replays graphs only on the thread that imported them. A replay overwrites the last one's results.
-    replayed = device.type == "cuda" and threading.current_thread() is threading.main_thread()
-    with _LOOK_UP:
-        graph = _compiled(function, device, identity, _size_guards, replayed)
-    results = graph(*arguments)
-    return map_columns(Tensor.clone, results) if replayed else results
+    columns = columns_of(tables)
+    shapes: list[Any] = [None if column is None else (column.dtype, *column.shape) for column in columns]
+    for place, dims in enumerate(dynamic):
+        shapes[place] = tuple(None if dim in dims else size for dim, size in enumerate(shapes[place], -1))
+    tensors = [column.contiguous() for column in columns if column is not None]
+    if (key := (identity, tensors[0].device, *shapes)) not in _STEPS:
+        with _FIRST_CALLS:
+            if key not in _STEPS:
+                _STEPS[key] = _load(Job(step, dynamic, tables), identity, repr(shapes))
+    library = _STEPS[key]
+    return step(*tables) if library is None else library(tensors)
 
 
-def check_compiler(device: torch.device) -> None:
-    """Raise `OSError` unless kernels can be compiled for this device."""
-    _compiler()
+def compilable[Result](*dynamic: tuple[int, ...]) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Under `compiling`, compile a function of tensors and then keyword settings. See `Dynamic`."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        @wraps(function)
+        def run(*tensors: Tensor, **settings: int) -> Result:
+            sizes = (tensor.shape[dim] for tensor, dims in zip(tensors, dynamic, strict=False) for dim in dims)
+            if not is_compiling() or min(sizes) < 2:
+                return function(*tensors, **settings)
+            identity = f"{function.__name__} {function.__module__} {settings}"
+            return run_compiled(partial(_uncompiled, run, settings), identity, dynamic, *tensors)
+
+        return run
+
+    return decorate
+
+
+def _uncompiled[Result](function: Callable[..., Result], settings: dict[str, int], *tensors: Tensor) -> Result:
+    with compiling(False):
+        return function(*tensors, **settings)
+
+
+def _load(job: Job, identity: str, shapes: str) -> Callable[..., Any] | None:
+    name = identity.partition(" ")[0]
     try:
-        with torch.inference_mode(), compiling(True):
-            _trial(torch.ones(2, dtype=torch.float32, device=device))
-    except torch._dynamo.exc.TorchDynamoException as error:
-        needs = "a C++ compiler, such as g++" if device.type == "cpu" else "Triton and a C compiler, such as gcc"
-        cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
-        raise OSError(
-            f"compiling needs {needs}, and Python's headers; install them, or run without compiling ({cause})"
-        ) from error
-
-
-@compilable
-def _trial(values: Tensor) -> Tensor:
-    return values + 1
-
-
-@cache
-def _compiler() -> Any:
-    """Imported late, because it takes longer than torch itself."""
-    import_module("torch._inductor.inductor_prims")
-    # It would say for each of the hierarchy's solves that it calls the library, as it should.
-    logging.getLogger("torch._inductor.ir").addFilter(lambda record: "c-shim" not in str(record.msg))
-    for function in _CONSTANT:
-        torch.compiler.assume_constant_result(function)
-    return import_module("torch._dynamo")
-
-
-@cache
-def _compiled(
-    function: FunctionType, device: torch.device, identity: object, guards: Callable[..., list[bool]], replayed: bool
-) -> Callable[..., Any]:
-    # torch.compile keeps only a few variants of a code object, so each use gets one of its own.
-    copy = FunctionType(function.__code__.replace(), function.__globals__, None, None, function.__closure__)
-    options: dict[str, Any] = {**SHARED_OPTIONS, **OPTIONS[device.type], "triton.cudagraphs": replayed}
-    compiled = torch.compile(copy, fullgraph=True, dynamic=False, options=options | {"guard_filter_fn": guards})
-    ready = False
-
-    def run(*arguments: Any) -> Any:
-        nonlocal ready
-        # Threads that came together would each compile it.
-        with nullcontext() if ready else _FIRST_CALLS:
-            result, ready = compiled(*arguments), True
-        return result
-
-    return run
-
-
-def _size_guards(guards: Sequence[Any]) -> list[bool]:
-    return [guard.guard_type == "SHAPE_ENV" for guard in guards]
-
-
-def _tensor_guards(guards: Sequence[Any]) -> list[bool]:
-    return [guard.guard_type in ("SHAPE_ENV", "TENSOR_MATCH") for guard in guards]
+        return library_for(job, name, identity + shapes)
+    except BuildError as error:
+        warnings.warn(f"the step {name} runs uncompiled, since {error}", RuntimeWarning, stacklevel=2)
+        return None

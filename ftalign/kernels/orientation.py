@@ -6,8 +6,8 @@ from functools import reduce
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
+from ftalign.backend.compiling import is_tracing
 from ftalign.kernels.primitives import materialise, product
 
 OCTANTS = 8
@@ -38,7 +38,7 @@ def _sum_runs(values: Tensor, length: int, dim: int) -> Tensor:
 def _cell_sums(planes: list[Tensor], cell: int) -> Tensor:
     """C planes, each (H, W, N), to (C, H / cell, W / cell, N)."""
     # Stacking first takes fewer calls, and summing first moves less memory.
-    if not is_dynamo_compiling() and planes[0].numel() < FEW_PIXELS:
+    if not is_tracing() and planes[0].numel() < FEW_PIXELS:
         rows = _sum_runs(torch.stack(planes), cell, 1)
     else:
         rows = torch.stack([_sum_runs(plane, cell, 0) for plane in planes])

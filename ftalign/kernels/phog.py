@@ -6,7 +6,6 @@ from operator import add
 import torch
 from torch import Tensor
 
-from ftalign.backend.compiling import constant
 from ftalign.kernels.orientation import root as square_root
 from ftalign.kernels.primitives import integers, materialise, take
 
@@ -46,7 +45,6 @@ def _box_means(cells: Tensor, levels: int, steps: int) -> dict[tuple[int, int], 
     return found
 
 
-@constant
 @cache
 def _region_places(levels: int, steps: int, height: int, width: int) -> tuple[tuple[int, int], ...]:
     """For each region of the first window, its place among the flat, joined `_box_means`, and its row stride."""

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
+from ftalign.backend.compiling import is_tracing
 from ftalign.backend.transfer import upload
 
 # Products of no more terms than this are cheaper inside a compiled kernel than in a library call.
@@ -20,7 +20,7 @@ ORDERS_ANY_STRIDES = torch.__version__ >= "2.14"
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """`left @ right + bias`, for two matrices or two batches of them."""
-    if is_dynamo_compiling():
+    if is_tracing():
         sides = (left.shape[-2], right.shape[-1]) if left.device.type == "cpu" else ()
         if left.shape[-1] <= FEW_TERMS or 1 in sides or LANES in sides:
             sums = _inline_product(left, right)
@@ -49,19 +49,19 @@ def _in_blocks(left: Tensor, right: Tensor) -> Tensor:
 
 def blend(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
     """`torch.lerp`, which compiles to two formulas and a choice between them."""
-    return start + (end - start) * share if is_dynamo_compiling() else torch.lerp(start, end, share)
+    return start + (end - start) * share if is_tracing() else torch.lerp(start, end, share)
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
     """`values[index]`, for an index of any shape that is never negative."""
-    if is_dynamo_compiling():
+    if is_tracing():
         return values[index.clamp(0, values.shape[0] - 1)]  # Far cheaper than a check, and as safe for memory.
     return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
 
 
 def weighted_takes(values: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     """The (F, N, ...) sums over P of `values[index]` times `weights`, for a (P, F, N) index and (P, F) weights."""
-    if values.ndim == 2 and values.is_floating_point() and not is_dynamo_compiling():
+    if values.ndim == 2 and values.is_floating_point() and not is_tracing():
         bags, shares = (part.flatten(1).T for part in (index, weights[..., None].expand_as(index)))
         return F.embedding_bag(bags, values, mode="sum", per_sample_weights=shares).unflatten(0, index.shape[1:])
     first, *reads = take(values, index).unbind()
@@ -74,7 +74,7 @@ def weighted_takes(values: Tensor, index: Tensor, weights: Tensor) -> Tensor:
 
 def argmin(values: Tensor) -> Tensor:
     """(..., 1) along the last dimension. torch 2.11 compiles its own wrongly for some strides."""
-    if not is_dynamo_compiling():
+    if not is_tracing():
         return values.argmin(-1, keepdim=True)
     places = torch.arange(count := values.shape[-1], device=values.device)
     return torch.where(values == values.amin(-1, keepdim=True), places, count - 1).amin(-1, keepdim=True)
@@ -83,7 +83,7 @@ def argmin(values: Tensor) -> Tensor:
 def materialise(values: Tensor) -> Tensor:
     """The values, contiguous in memory. The compiler would otherwise work them out again wherever they are read."""
     values = values.contiguous()
-    if not is_dynamo_compiling():
+    if not is_tracing():
         return values
     from torch.fx.experimental.symbolic_shapes import has_static_value
 
@@ -94,7 +94,7 @@ def materialise(values: Tensor) -> Tensor:
 
 def integers(values: tuple, device: torch.device) -> Tensor:
     """A constant as int32, which must not be changed."""
-    return torch.tensor(values, dtype=torch.int32, device=device) if is_dynamo_compiling() else _kept(values, device)
+    return torch.tensor(values, dtype=torch.int32, device=device) if is_tracing() else _kept(values, device)
 
 
 @lru_cache(64)
@@ -107,7 +107,7 @@ def take_words(words: Tensor, starts: Tensor, count: int) -> Tensor:
 
     Eager code gets them as twice as many int32, on which it is faster.
     """
-    if not is_dynamo_compiling():
+    if not is_tracing():
         return take(words.view(torch.uint8).unfold(0, 8 * count, 1), starts).view(torch.int32)
     runs = take(words.as_strided((words.shape[0] - count, count + 1), (1, 1)), starts >> 3)
     bits = (starts[..., None] & 7).long() * 8
@@ -116,7 +116,7 @@ def take_words(words: Tensor, starts: Tensor, count: int) -> Tensor:
 
 def low_bytes(words: Tensor) -> Tensor:
     """The low byte of each 16 bits of `take_words`, in a tensor of any type that holds them in order."""
-    if not is_dynamo_compiling():
+    if not is_tracing():
         return words.view(torch.int16).byte()
     pairs = words & 0x00FF00FF00FF00FF
     pairs = pairs | (pairs >> 8)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ftalign.backend.chunks import map_chunks, rows_per_chunk
-from ftalign.backend.compiling import compilable, is_compiling, mark_dynamic
+from ftalign.backend.compiling import compilable, is_compiling
 from ftalign.kernels.haar import corner_offsets, haar_features, strong_classifier
 from ftalign.kernels.integral import integral_image
 from ftalign.kernels.primitives import materialise
@@ -28,15 +28,11 @@ class HaarClassifier(BufferModule):
     threshold: float
 
     def forward(self, integral: Tensor, origins: Tensor) -> Tensor:
-        """(N,) summed votes for the windows at the flat positions `origins` of a (..., C, H, W) integral."""
-        learners = (mark_dynamic(part, 1) for part in (self.corners, self.weights))
-        tables = (mark_dynamic(part, 0) for part in (self.low, self.scale, self.tables))
-        return _votes(
-            mark_dynamic(integral, integral.ndim - 2, integral.ndim - 1), mark_dynamic(origins, 0), *learners, *tables
-        )
+        """(N,) summed votes for the windows at the flat positions `origins` of a (C, H, W) integral."""
+        return _votes(integral, origins, self.corners, self.weights, self.low, self.scale, self.tables)
 
 
-@compilable
+@compilable((1, 2), (0,), (1,), (1,), (0,), (0,), (0,))
 def _votes(
     integral: Tensor, origins: Tensor, corners: Tensor, weights: Tensor, low: Tensor, scale: Tensor, tables: Tensor
 ) -> Tensor:

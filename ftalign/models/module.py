@@ -1,12 +1,9 @@
 """The base of every model."""
 
-from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import is_dataclass
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-import torch
 from torch import Tensor, nn
 
 
@@ -25,6 +22,7 @@ class BufferModule(nn.Module):
         return module
 
     def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).pop("derived", None)
         if isinstance(value, Tensor):
             self._buffers[name] = value.contiguous()
         else:
@@ -37,47 +35,16 @@ class BufferModule(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
         vars(self).update(self._buffers)
-        for derived in ("structure", "_arranged"):
-            vars(self).pop(derived, None)
+        vars(self).pop("derived", None)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies work out their cached properties anew, from their own buffers."""
+        kind = type(self)
+        state = super().__getstate__().items()
+        return {name: value for name, value in state if not isinstance(getattr(kind, name, None), cached_property)}
+
     @cached_property
-    def structure(self) -> str:
-        """Equal for modules that differ only in the values of their buffers, and so can share compiled code."""
-        return repr([(name, type(module).__name__, _settings(module)) for name, module in self.named_modules()])
-
-    def arranged(self, narrow: bool) -> Self:
-        """A copy for compiled code, in whose `matrices` the terms of each sum lie side by side.
-
-        One face spends most of its time reading them, so `narrow` keeps in half precision those that lose nothing.
-        """
-        copies = vars(self).setdefault("_arranged", {})
-        if narrow not in copies:
-            copy = deepcopy(self, {id(copies): {}} | {id(buffer): buffer for buffer in self.buffers()})
-            vars(copy).pop("structure", None)
-            for module in copy.modules():
-                for name in getattr(module, "matrices", ()):
-                    if (matrix := getattr(module, name)) is not None:
-                        vars(module)[name] = module._buffers[name] = _arrange(matrix, narrow)
-            copies[narrow] = copy
-        return copies[narrow]
-
-
-def _settings(module: nn.Module) -> list[object]:
-    values = (
-        value
-        for name, value in vars(module).items()
-        if not name.startswith("_") and name not in ("provenance", "resolutions")
-    )
-    return [_described(value) for value in values if not isinstance(value, nn.Module)]
-
-
-def _described(value: object) -> object:
-    if isinstance(value, Tensor):
-        return value.shape, value.dtype
-    return vars(value) if is_dataclass(value) else value  # A layout's own repr is only a summary.
-
-
-def _arrange(matrix: Tensor, narrow: bool) -> Tensor:
-    matrix = matrix.half() if narrow and torch.equal(matrix.half().float(), matrix) else matrix
-    return matrix.T.contiguous().T if matrix.ndim == 2 else matrix
+    def derived(self) -> dict[Hashable, Any]:
+        """Whatever others have worked out from this module. It is dropped when the module moves or a field is set."""
+        return {}

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.backend.chunks import rows_per_chunk
-from ftalign.backend.compiling import compilable, mark_dynamic
+from ftalign.backend.compiling import compilable, is_tracing
 from ftalign.backend.transfer import upload
 from ftalign.kernels.orientation import normalise_cells, octant_channels, root
 from ftalign.kernels.pyramid import Pyramid
@@ -111,7 +111,8 @@ class Scanner(BufferModule):
             mapping.append(np.tile(windows.mapping, (count, 1, 1)))
             top, tile = bottom, tile + count * len(atlas.tiles)
         tables = (upload(np.concatenate(table), device) for table in (owners, mapping))
-        return AtlasBatch(self._channels(canvas, inside), torch.cat(origins), torch.cat(tiles), *tables)
+        channels = _channels(canvas, inside, self.orientations.mixing, cell=cell)
+        return AtlasBatch(channels, torch.cat(origins), torch.cat(tiles), *tables)
 
     def _draw(self, pyramid: Pyramid, atlas: ScaleAtlas, images: list[int], turns: int, out: Tensor) -> None:
         """Resample pictures of one size to each of an atlas's tiles, on (B, 1, H, W) pixels."""
@@ -123,26 +124,22 @@ class Scanner(BufferModule):
             target = out.narrow(2, top * self.cell, size[0]).narrow(3, left * self.cell, size[1])
             target.copy_(F.interpolate(source, size, mode="bilinear"))
 
-    def _channels(self, canvas: Tensor, inside: Tensor) -> Tensor:
-        cell, (rows, columns) = self.cell, inside.shape
-        bands = -(-rows // rows_per_chunk(canvas.device, 2 * columns * cell * cell))
-        cells, first = [], 0
-        for mask in inside.tensor_split(max(min(bands, rows // 2), 1)):
-            pixels, first = canvas[first * cell : (first + len(mask)) * cell + 2], first + len(mask)
-            cells.append(_cells(mark_dynamic(pixels, 0, 1), mark_dynamic(mask, 0, 1), self.orientations.mixing, cell))
-        return _normalised(mark_dynamic(torch.cat(cells, 1), 1, 2), cell)
 
-
-@compilable
-def _cells(pixels: Tensor, inside: Tensor, mixing: Tensor, cell: int) -> Tensor:
+@compilable((0, 1), (0, 1))
+def _channels(canvas: Tensor, inside: Tensor, mixing: Tensor, cell: int) -> Tensor:
+    """(C, rows, columns) uint8 channels of a canvas's cells, which are empty where `inside` (rows, columns) is 0."""
     rows, columns = inside.shape
-    # Sliced by the mask's size, from which the compiler learns that cells are whole.
-    return octant_channels(root(pixels[None, : rows * cell + 2, : columns * cell + 2]), cell, mixing)[0] * inside
 
+    def cells(first: int, count: int) -> Tensor:
+        # Sliced by the mask's size, from which the compiler learns that cells are whole.
+        pixels = canvas[None, first * cell : (first + count) * cell + 2, : columns * cell + 2]
+        return octant_channels(root(pixels), cell, mixing)[0] * inside[first : first + count]
 
-@compilable
-def _normalised(cells: Tensor, cell: int) -> Tensor:
-    return normalise_cells(cells, cell).int().byte()
+    if is_tracing():
+        return normalise_cells(cells(0, rows), cell).int().byte()
+    band = rows_per_chunk(canvas.device, 2 * columns * cell * cell)
+    bands = [cells(first, min(band, rows - first)) for first in range(0, rows, band)]
+    return normalise_cells(torch.cat(bands, 1), cell).int().byte()
 
 
 def _batched(groups: list[AtlasGroup], cells: int) -> Iterator[list[AtlasGroup]]:
