@@ -13,6 +13,7 @@ TOLERANCES = {"points": 0.05, "boxes": 0.05, "angles": 0.05, "scores": 0.002, "q
 CORNERS = np.array([[-1.0, -0.8], [0.1, -1.0], [1.0, -0.5], [0.8, 0.9], [-0.2, 0.4], [-0.9, 1.0]])
 SEARCH = StageConfig(local=False, penalty=1, merge=1.5, grid=5, rank=8, anchors=64, anchor_rank=12, robust=False)
 SMALL = ftalign.HybridConfig(
+    validation=0.1,
     samples=500,
     trials=400,
     detector="none",
@@ -23,8 +24,9 @@ SMALL = ftalign.HybridConfig(
 )
 QUICK = {
     "hybrid": SMALL,
-    "parts": ftalign.PartsConfig(samples=600, trials=200, detector="none"),
+    "parts": ftalign.PartsConfig(validation=0.1, samples=600, trials=200, detector="none"),
     "hierarchy": ftalign.HierarchyConfig(
+        validation=0.1,
         samples=400,
         trials=200,
         detector="none",
@@ -33,6 +35,12 @@ QUICK = {
         layers=[NetworkLayerConfig(patch=patch, window=6, learners=16) for patch in (0.5, 0.25)],
     ),
 }
+
+
+def in_folds(config, folds=2, **changes):
+    """Cross-validated, as few objects are by default."""
+    stated = {name: getattr(config, name) for name in config.model_fields_set - {"validation"}}
+    return type(config)(**stated | {"folds": folds} | changes)
 
 
 def gap(first, second):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, gap, polygons
+from helpers import QUICK, gap, in_folds, polygons
 
 import ftalign
 from ftalign import practice
@@ -52,7 +52,7 @@ def test_training_stops_at_once_for_what_would_fail_later(run):
 
 RANK = """
 import sys, torch, torch.distributed as dist, ftalign
-from helpers import QUICK, polygons
+from helpers import QUICK, in_folds, polygons
 folder, rank = sys.argv[1], int(sys.argv[2])
 dist.init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=2)
 data = polygons(30)
@@ -60,6 +60,7 @@ data.points[::4, 1] = torch.nan
 for method, config in QUICK.items():
     model = ftalign.train(data, method, config, "cpu", checkpoint=f"{folder}/steps")
     model.save(f"{folder}/{method}{rank}")
+ftalign.train(data, config=in_folds(QUICK["hybrid"]), device="cpu").save(f"{folder}/folds{rank}")
 dist.destroy_process_group()
 """
 
@@ -82,3 +83,10 @@ def test_two_processes_train_the_model_that_one_does(tmp_path, monkeypatch):
         models = ftalign.train(data, method, config, "cpu"), ftalign.load(tmp_path / f"{method}0", "cpu")
         alone, shared = (ftalign.evaluate(model, unseen).nme for model in models)
         assert shared == pytest.approx(alone, rel=0.01), method
+    assert (tmp_path / "folds0").read_bytes() == (tmp_path / "folds1").read_bytes()
+    models = (
+        ftalign.train(data, config=in_folds(QUICK["hybrid"]), device="cpu"),
+        ftalign.load(tmp_path / "folds0", "cpu"),
+    )
+    alone, shared = (float(model(unseen.images, unseen.start_boxes()[:, None]).confidence.mean()) for model in models)
+    assert shared == pytest.approx(alone, abs=0.02)

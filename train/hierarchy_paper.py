@@ -18,7 +18,7 @@ from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.models.hierarchy.network import Hierarchy
 from ftalign.shapes import similarity
 from ftalign.training.hierarchy_config import HierarchyConfig
-from ftalign.training.train import split
+from ftalign.training.train import kept_back
 from train import accuracy
 from train.asm import LEVELS, ActiveShapeModel, GaborJets, Profiles, Texture, fit_asm
 from train.data import CONFIGS, faces_300w, recipe_arguments
@@ -167,7 +167,8 @@ def main() -> None:
     network = aligner.model.landmarks
     assert isinstance(network, Hierarchy)
     config = HierarchyConfig.read(CONFIGS / "hierarchy.toml").model_copy(update={"seed": arguments.seed})
-    training, validation = split(faces_300w(arguments.data, "train"), config)
+    held_out = kept_back(faces := faces_300w(arguments.data, "train"), config)
+    training, validation = faces[~held_out], faces[held_out]
     with computing(device):
         baselines = {name: tuned_baseline(name, training, validation, device) for name in TEXTURES}
         figure_1(aligner, network, baselines, arguments.output)

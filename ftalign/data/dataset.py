@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from copy import copy
 from functools import cached_property
+from math import prod
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +22,7 @@ from ftalign.shapes.layout import Layout, known_layouts
 PICTURES_SHOWN = 3
 THINNEST_BOX = 0.25
 SHAPES_TO_RECOGNISE = 200
+PIXELS_KEPT = 1_000_000_000
 
 
 class Dataset:
@@ -58,7 +60,10 @@ class Dataset:
         self.groups = groups.tolist() if isinstance(groups, Tensor | np.ndarray) else list(groups)
         self.ids = [None] * len(self) if ids is None else list(ids)
         self.scales = torch.full((len(self),), torch.nan) if scales is None else _floats(scales).reshape(-1)
-        self.flipped = torch.zeros(len(self), dtype=torch.bool)
+        # How training sees the pictures.
+        self.flipped, self._one_way = torch.zeros(len(self), dtype=torch.bool), False
+        self.grey_weights: tuple[float, float, float] | None = None
+        self._decoded: list[Tensor] | None = None
         self.visibility = _column("visibility", visibility, *self.points.shape[:2])
         self.head_poses = _column("head_poses", head_poses, len(self), 3)
         if self.visibility is not None and not set(self.visibility.nan_to_num(0).unique().tolist()) <= {0, 1, 2}:
@@ -141,7 +146,7 @@ class Dataset:
         points = self.layout.mirrored(self.points)
         points[..., 0] += last
         changed = self.with_points(torch.where(chosen[:, None, None], points, self.points), self.layout)
-        changed.flipped, rows = self.flipped ^ chosen, chosen[:, None]
+        changed.flipped, changed._one_way, rows = self.flipped ^ chosen, bool(chosen.any()), chosen[:, None]
         if self.boxes is not None:
             boxes = self.boxes.clone()
             boxes[:, ::2] = last - self.boxes[:, [2, 0]]
@@ -150,6 +155,16 @@ class Dataset:
             changed.visibility = torch.where(rows, self.visibility[:, order], self.visibility)
         if self.head_poses is not None:
             changed.head_poses = torch.where(rows, rotation.mirrored(self.head_poses), self.head_poses)
+        return changed
+
+    def in_memory(self, grey_weights: tuple[float, float, float] | None = None) -> Self:
+        """Whose pictures are read with these `Model.grey_weights`, and only once if they are few."""
+        changed = copy(self)
+        changed.grey_weights, changed._decoded, index = grey_weights, None, self.picture_index().tolist()
+        rows = dict(zip(index, range(len(self)), strict=True))
+        if sum(prod(self.sizes[row]) for row in rows.values()) <= PIXELS_KEPT:
+            pictures = {n: read_grey(self.images[row], self.name(row), weights=grey_weights) for n, row in rows.items()}
+            changed._decoded = [pictures[number] for number in index]
         return changed
 
     def without_boxes(self) -> Self:
@@ -161,6 +176,11 @@ class Dataset:
     def known(self) -> Tensor:
         """(N, K): which points are not missing."""
         return ~self.points[..., 0].isnan()
+
+    @property
+    def can_be_mirrored(self) -> bool:
+        """Whether a mirror image is another example. It is not once all objects have been made to face one way."""
+        return bool(self.layout.mirror_pairs) and not self._one_way
 
     @property
     def in_view(self) -> Tensor:
@@ -201,7 +221,10 @@ class Dataset:
 
     def read_picture(self, index: int) -> Tensor:
         """An object's picture as (H, W) uint8."""
-        picture = read_grey(self.images[index], self.name(index))
+        if self._decoded is None:
+            picture = read_grey(self.images[index], self.name(index), weights=self.grey_weights)
+        else:
+            picture = self._decoded[index]
         return picture.flip(-1) if self.flipped[index] else picture
 
     def check_usable(self, every_point: bool = True) -> None:

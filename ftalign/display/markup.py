@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 CELL = "text-align:left;padding:2px 14px 2px 0;vertical-align:top"
 LABELLED, FITTED = (40, 220, 90), (255, 60, 200)
-THUMBNAIL = 300
+THUMBNAIL, NUMBERS_SHOWN = 300, 40
 
 
 def _row(cells: Iterable[object], tag: str) -> str:
@@ -47,7 +47,7 @@ def plot(figure: Figure, description: str) -> str:
 
 
 def thumbnail(picture: Picture, caption: str, labelled: np.ndarray, fitted: np.ndarray | None = None) -> str:
-    """The part of a picture round (K, 2) labelled points, with a line from each to its fitted point."""
+    """The part of a picture round (K, 2) numbered labels, with a line from each to its fitted point."""
     from PIL import ImageDraw  # It loads the fonts' library, which a call has no use for.
 
     both = labelled if fitted is None else np.concatenate([labelled, fitted])
@@ -65,11 +65,15 @@ def thumbnail(picture: Picture, caption: str, labelled: np.ndarray, fitted: np.n
     places = [
         ((points - (left, top) + 0.5) * zoom - 0.5).tolist() for points in np.split(both, len(both) // len(labelled))
     ]
-    for pair in zip(*places, strict=True):
-        if not np.isnan(pair).any():
-            pen.line([tuple(place) for place in pair], "white")
-            for (x, y), colour, reach in zip(pair, (LABELLED, FITTED), (1.5 * radius, radius), strict=False):
-                pen.ellipse((x - reach, y - reach, x + reach, y + reach), colour)
+    for number, pair in enumerate(zip(*places, strict=True)):
+        if np.isnan(pair[0]).any():
+            continue
+        shown = [(x, y) for x, y in pair if not np.isnan(x)]
+        pen.line(shown, "white")
+        for (x, y), colour, reach in zip(shown, (LABELLED, FITTED), (1.5 * radius, radius), strict=False):
+            pen.ellipse((x - reach, y - reach, x + reach, y + reach), colour)
+        if number % -(-len(labelled) // NUMBERS_SHOWN) == 0:
+            pen.text(shown[0], f" {number}", "white", anchor="lb", stroke_width=1, stroke_fill="black")
     view.save(content := BytesIO(), "JPEG", quality=88, subsampling=0)
     style = f"display:inline-block;vertical-align:top;margin:4px;max-width:{THUMBNAIL}px;overflow-wrap:anywhere"
     return (

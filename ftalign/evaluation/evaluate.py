@@ -28,9 +28,9 @@ class AlignerLike(Protocol):
 
 
 def evaluate(aligner: AlignerLike, data: Dataset | str | PathLike[str]) -> Report:
-    """Measure a model from the data's boxes or, if it has none, from those that the model finds.
+    """Measure what the call gives, from the data's boxes or, if it has none, from those that the model finds.
 
-    An object that is not found, or not looked for, starts from the upright square that suits its labels best.
+    Only for a model without a detector does an object with no box start from the square that suits its labels best.
 
     >>> data = ftalign.Dataset([portrait], aligner(portrait).points)
     >>> ftalign.evaluate(aligner, data).found
@@ -38,21 +38,21 @@ def evaluate(aligner: AlignerLike, data: Dataset | str | PathLike[str]) -> Repor
     """
     data = _in_the_models_layout(aligner, data if isinstance(data, Dataset) else read_dataset(data))
     data.check_usable(every_point=False)
-    quality = aligner.model.quality
-    transforms = similarity.fit(aligner.model.landmarks.mean.cpu(), data.completed)
-    faces = aligner(data.images, (similarity.to_boxes(transforms) if data.boxes is None else data.boxes)[:, None]).to(
-        "cpu"
-    )
-    points, detected_errors = faces.points, None
-    if aligner.model.detector is not None:
-        nearest, _ = nearest_results(aligner, data)
-        near = (nearest - data.points).norm(dim=2).nanmean(1) < ELSEWHERE * similarity.scale_of(transforms)
-        detected_errors = torch.where(near, data.errors(nearest).nanmean(1), torch.inf)
-        if data.boxes is None:
-            points = torch.where(near[:, None, None], nearest, points)
-    report = Report(data, points, detected_errors, 100 * quality.fit_tolerance, 100 * quality.point_tolerance)
+    model, detected_errors = aligner.model, None
+    transforms = similarity.fit_or_reflect(model.landmarks.mean.cpu(), data.completed)
+    if model.detector is not None:
+        points, _ = nearest_results(aligner, data)
+        near = (points - data.points).norm(dim=2).nanmean(1) < ELSEWHERE * similarity.scale_of(transforms)
+        detected_errors = torch.where(near, data.errors(points).nanmean(1), torch.inf)
+        # Where there is one object, the one result is of it, however wrong.
+        points = points if model.max_objects == 1 else points.masked_fill(~near[:, None, None], torch.nan)
+    if model.detector is None or data.boxes is not None:
+        boxes = similarity.to_boxes(transforms) if data.boxes is None else data.boxes
+        points = aligner(data.images, boxes[:, None]).points.cpu()
+    tolerances = 100 * model.quality.fit_tolerance, 100 * model.quality.point_tolerance
+    report = Report(data, points, detected_errors, *tolerances)
     if report.failures > 50:
-        refuse_flipped(data)
+        refuse_flipped(data.mirrored(similarity.is_reflection(transforms)))
     return report
 
 

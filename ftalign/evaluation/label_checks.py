@@ -80,3 +80,9 @@ def suspect_labels(data: Dataset, fitted: Tensor, tolerance: float) -> list[Susp
         suspects += [Suspect(row, first, second) for first, second in swapped.triu().nonzero().tolist()]
         suspects += [Suspect(row, point, None) for point in (stray[row] & ~swapped.any(1)).nonzero()[:, 0].tolist()]
     return suspects
+
+
+def mean_shape_errors(data: Dataset) -> Tensor:
+    """(N,) of the mean shape, laid on each object's labels."""
+    mean = mean_shape(data.completed)
+    return data.errors(similarity.apply(similarity.fit_or_reflect(mean, data.completed), mean)).nanmean(1)

@@ -1,6 +1,7 @@
 """A report's figures as HTML."""
 
 from collections.abc import Mapping, Sequence
+from html import escape
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,12 +18,15 @@ def report_page(body: str) -> str:
     return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body style="{style}">{body}</body></html>\n'
 
 
-def report_body(lines: Mapping[str, str], plots: Figure, worst: Sequence[str], suspects: str) -> str:
+def report_body(
+    lines: Mapping[str, str], advice: Sequence[str], plots: Figure, worst: Sequence[str], suspects: str
+) -> str:
     return "".join(
         [
             facts("ftalign report", lines),
+            *(f"<p><b>{escape(text)}</b></p>" for text in advice),
             plot(plots, "The error curve, and the error of each point"),
-            "<h3>The worst fits</h3><p>Labels are green, and the model's points magenta.</p>",
+            "<h3>The worst fits</h3><p>Labels are green, and the model's points magenta. Numbers count from 0.</p>",
             *worst,
             "<h3>Labels to check</h3>",
             suspects,
@@ -31,12 +35,12 @@ def report_body(lines: Mapping[str, str], plots: Figure, worst: Sequence[str], s
 
 
 def error_plots(errors: np.ndarray, tolerance: float, by_point: np.ndarray, names: Sequence[str]) -> Figure:
-    """From the objects' (N,) errors in percent, and the points' (K,) in pixels."""
+    """From the objects' (N,) errors in percent, infinite for missed ones, and the points' (K,) in pixels."""
     figure = Figure((9.6, 3.6), layout="constrained")
     curve, bars = figure.subplots(1, 2, width_ratios=(2, 3))
-    limit = max(1.5 * tolerance, float(np.quantile(errors, 0.95)))
-    steps, shares = error_curve(errors)
-    curve.step([*steps, max(limit, steps[-1])], [*shares, 100], where="post")
+    steps, shares = (values[: np.isfinite(errors).sum() + 1] for values in error_curve(errors))
+    limit = max(1.5 * tolerance, float(np.quantile(steps, 0.95)))
+    curve.step([*steps, max(limit, steps[-1])], [*shares, shares[-1]], where="post")
     curve.axvline(tolerance, color="grey", linestyle="--", label="fit tolerance")
     curve.set(
         title="Error curve", xlim=(0, limit), ylim=(0, 102), xlabel="Mean error (%)", ylabel="Objects within it (%)"

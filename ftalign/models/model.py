@@ -56,11 +56,6 @@ class FitStarts(NamedTuple):
         return cls(image_index, similarity.to_boxes(transforms), similarity.roll_of(transforms))
 
 
-class Outcome(NamedTuple):
-    results: FitResults
-    unused: None
-
-
 class Look(NamedTuple):
     assessment: Assessment
     estimate: ErrorEstimate
@@ -118,9 +113,6 @@ class Model(BufferModule):
         others = [part.model for part in (self.second_look, self.turned) if part is not None]
         found = [width for model in (self.landmarks, *others) for width in model.resolutions()]
         return min(found), max(found)
-
-    def forward(self, pyramid: Pyramid, starts: FitStarts, near: bool = False) -> Outcome:
-        return Outcome(self.fit(pyramid, starts, near), None)
 
     def fit(self, pyramid: Pyramid, starts: FitStarts, near: bool = False) -> FitResults:
         """Fit a shape to each box. Only a hybrid model saves work on boxes that are already `near` the truth."""

@@ -30,7 +30,8 @@ from ftalign.shapes.layout import Layout
 SCHEMA: Schema = {
     "model": Kind(
         Model,
-        "method layout landmarks second_look quality detector provenance max_objects turned head_pose two_sided grey_weights",
+        "method layout landmarks second_look quality detector provenance "
+        "max_objects turned head_pose two_sided grey_weights",
     ),
     "layout": Kind(Layout, "names mirror_pairs normaliser contours parts five_points curves optional"),
     "provenance": Kind(Provenance, "data terms settings"),

@@ -80,7 +80,7 @@ def _fit_by_pose(job: Job, parts: Parts, config: HybridConfig, settings: TurnedC
 
     left = [data.mirrored(values < 0) for data, values in zip(parts, yaws, strict=True)]
     data, progress = left[0][turned[0]], progress.part("turned")
-    cascade: Hybrid = fit_hybrid(data, _turned_mean(data, mean), settings, progress, mirrors=False)
+    cascade: Hybrid = fit_hybrid(data, _turned_mean(data, mean), settings, progress)
     tolerances = {"fit_tolerance": model.quality.fit_tolerance, "point_tolerance": model.quality.point_tolerance}
     alone = config.model_copy(update=tolerances | {"second_look": None})
     job = job._replace(plan=replace(job.plan, one_sided=True), config=alone, progress=progress)

@@ -159,12 +159,15 @@ class TrainingConfig(Settings):
     """What every method's training shares. `defaults.py` suits the sizes that are left out to the data."""
 
     seed: int = 0
-    validation: OpenShare = 0.1  # The share of groups kept back to calibrate on.
+    validation: OpenShare = 0.1  # The share of groups kept back to calibrate on,
+    folds: Annotated[int, Field(ge=2, le=20)] | None = None  # unless they are cross-validated, as few are by default.
     samples: Count = 12000  # About this many altered copies are made; of more objects, some are drawn.
     trials: Count = 4000  # Fits that `quality` and `confidence` learn from.
     points: list[int] | None = None  # The data's points to use, in this order; by default all.
     detector: DetectorChoice = "auto"
     second_look: SecondLookConfig | None = None
+    one_object: bool | None = None  # Whether a picture shows one object at most; by default, if all in the data do.
+    colour: bool = True  # Whether to learn a projection to grey where brightness does not show the points.
     flip_check: bool = True  # Whether to refuse labels that fit clearly better upside down.
     fit_tolerance: PositiveFloat | None = None  # Shares of the normalising distance;
     point_tolerance: PositiveFloat | None = None  # by default, multiples of the validation error.

@@ -18,6 +18,8 @@ SHARPER = 1.8
 MAX_PATCHES, MAX_PATCH_LAYERS = 140, 4
 # A part of so few points is each point alone, and can be looked at closely.
 FEW_POINTS = 20
+# Fewer groups are cross-validated, in this many folds.
+FEW_GROUPS, FOLDS = 200, 4
 
 
 class Facts(NamedTuple):
@@ -34,6 +36,11 @@ def with_defaults[Config: TrainingConfig](config: Config, data: Dataset, mean: T
     box = float(similarity.scale_of(similarity.fit(mean.cpu(), data.completed)).median())
     facts = Facts(len(data), len(set(data.groups)), len(mean), 2 * reach_of(mean) * box, 2 * reach_of(mean))
     settings = {"trials": _clamp(4 * facts.objects, 1500, 4000)} | DEFAULTS[type(config)](facts)
+    # A second look and turned heads are calibrated on a part that is kept back.
+    held_out = config.second_look or getattr(config, "turned", None) or "validation" in config.model_fields_set
+    if held_out and config.folds:
+        raise ValueError("folds cannot be set together with validation, a second look or a cascade for turned heads")
+    settings["folds"] = FOLDS if facts.groups < FEW_GROUPS and not held_out else None
     return config.model_copy(update={k: v for k, v in settings.items() if k not in config.model_fields_set})
 
 

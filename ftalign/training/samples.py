@@ -104,7 +104,7 @@ def starting_shape(data: Dataset, transforms: Tensor | None = None) -> Tensor:
     if transforms is None:
         transforms = similarity.from_boxes(data.start_boxes(), torch.zeros(len(data)))
     shapes = similarity.apply(similarity.invert(transforms), data.completed)
-    if data.layout.mirror_pairs:
+    if data.can_be_mirrored:
         shapes = torch.cat([shapes, data.layout.mirrored(shapes)])
     return mean_shape(shapes)
 
@@ -212,7 +212,7 @@ def make_samples(
             picks = evenly_drawn(weights[objects], wanted, (0.5 + number // 2 * GOLDEN_RATIO) % 1)
         rows = (picks := picks.to(device)) + objects.start
         chosen, labels, marks = transforms[rows], shapes[rows], flags[rows]
-        if flip := bool(number % 2 and mirrors and data.layout.mirror_pairs):
+        if flip := bool(number % 2 and mirrors and data.can_be_mirrored):
             chosen, labels, marks = seen_in_mirror(data.layout, chosen, labels, marks)
         made = render(pyramid, picks, chosen, labels, size, box_size, settings, random.branch(number))
         copied.append((build_pyramid([made.pixels], device), objects, picks))

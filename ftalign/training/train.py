@@ -19,7 +19,6 @@ from ftalign.data.dataset import Dataset
 from ftalign.data.reading import read_dataset
 from ftalign.display.progress import progress_bar
 from ftalign.evaluation.evaluate import evaluate
-from ftalign.evaluation.label_checks import refuse_flipped
 from ftalign.evaluation.report import Report, join_reports
 from ftalign.io.images import Picture
 from ftalign.models.model import AnyDetector, Detector, Landmarks, Model
@@ -30,21 +29,23 @@ from ftalign.training.config import FACE_DETECTORS, DetectorChoice, HybridConfig
 from ftalign.training.defaults import with_defaults
 from ftalign.training.detector.choice import (
     NAMES,
-    SHIPPED_IS_ENOUGH,
-    Framing,
+    Case,
     choose_detector,
     frame_with,
     whole_picture,
 )
-from ftalign.training.detector.own_objects import fit_object_detector
-from ftalign.training.head_pose import FEWEST_POSES, facing_forward, fit_head_pose, posed
+from ftalign.training.detector.own_objects import expecting_one, fit_object_detector
+from ftalign.training.folds import Fold, fit_with_folds
+from ftalign.training.head_pose import FEWEST_POSES, fit_head_pose, posed
 from ftalign.training.hierarchy.fit import fit_hierarchy
 from ftalign.training.hierarchy_config import HierarchyConfig
 from ftalign.training.hybrid.fit import fit_hybrid
 from ftalign.training.parts.fit import fit_parts
+from ftalign.training.parts.tree import choose_parts
 from ftalign.training.parts_config import PartsConfig
 from ftalign.training.progress import Progress
-from ftalign.training.samples import starting_shape
+from ftalign.training.specimens import with_twins_grouped
+from ftalign.training.survey import Survey, survey
 from ftalign.training.trials import TrialPlan
 
 MIN_GROUPS = 4
@@ -83,10 +84,10 @@ def train(
 ) -> Aligner:
     """Train a model on a data set or a label file. `config` is a TOML file or the method's typed object.
 
-    The aligner's `report` measures it on the groups that were kept back. Finished steps are kept in the folder
-    `checkpoint`, from which the same call continues. `background` pictures, which show no object, teach
-    `quality` what a box on nothing looks like. `detector` is one of the command's words, which overrules the
-    config's, or a detector to take the shipped one's place.
+    The aligner's `report` measures it by cross-validation or, from 200 groups, on some that were kept back.
+    Finished steps are kept in the folder `checkpoint`, from which the same call continues. `background` pictures,
+    which show no object, teach `quality` what a box on nothing looks like. `detector` is one of the command's words,
+    which overrules the config's, or a detector to take the shipped one's place.
 
     >>> config = ftalign.HybridConfig(samples=300, trials=100)
     >>> ftalign.train("leaves.tps", config=config, detector="whole", quiet=True).save("leaves.safetensors")
@@ -95,22 +96,29 @@ def train(
     if isinstance(detector, str):
         settings, detector = settings.with_detector(detector), None
     data = _chosen_points(data, settings)
-    training, validation = split(data, settings)
+    _check_size(data)
     silent = quiet or ranks.rank() > 0
     with computing(device), progress_bar(total=1, desc="training", unit="step", hidden=silent) as bar:
-        if settings.flip_check:
-            refuse_flipped(data)
         job = _fingerprint(data, f"{method} {len(background)}", settings) if checkpoint else ""
         progress = Progress(
             settings.seed, device, None if silent else bar, Path(checkpoint) if checkpoint else None, job
         )
-        mean, faces = _starting_frame(data, method, settings, detector, device)
-        settings = with_defaults(settings, training, mean)
-        model = _fit_model(method, training, validation, background, mean, settings, progress)
-        model.detector, choice = _detector(model, training, validation, settings, faces, progress)
-        aligner = Aligner(model)
-        aligner.report = evaluate(aligner, validation)
-    progress.say(f"Objects are found by: {choice}\nOn held-out groups:\n{aligner.report}")
+        objects = survey(data, settings, detector or _face_detector(method, settings), device)
+        for remark in objects.remarks():
+            progress.say(remark)
+        settings = with_defaults(settings, objects.facing_one_way, objects.mean)
+        model, folds = _fit_model(method, objects, background, settings, progress)
+        found_by, choice = _detector(model, folds, objects, settings, progress)
+        aligner = Aligner(_finished(model, found_by, objects, settings))
+        reports = [
+            evaluate(Aligner(_finished(fold.model, found_by, objects, settings)), objects.data[fold.held_out])
+            for fold in folds
+        ]
+        aligner.report = join_reports(objects.data, reports, [fold.held_out for fold in folds])
+    measured = f"Cross-validated in {len(folds)} folds" if len(folds) > 1 else "On held-out groups"
+    progress.say(
+        "\n".join([f"Objects are found by: {choice}", f"{measured}:", str(aligner.report), *aligner.report.advice()])
+    )
     return aligner
 
 
@@ -134,10 +142,11 @@ def cross_validate(
     data.check_usable()
     if not 2 <= folds <= len(set(data.groups)):
         raise ValueError(f"folds must be from 2 to the number of groups, {len(set(data.groups))}, got {folds}")
-    fold_of = data.folds(folds, settings.seed)
-    masks = [fold_of == fold for fold in range(folds)]
+    data = with_twins_grouped(data)
+    fold_of = data.folds(min(folds, len(set(data.groups))), settings.seed)
+    masks = [fold_of == fold for fold in fold_of.unique()]
     reports = [evaluate(train(data[~mask], method, settings, device, quiet=quiet), data[mask]) for mask in masks]
-    return join_reports(data, reports, fold_of.argsort(stable=True).argsort())
+    return join_reports(data, reports, masks)
 
 
 def read_config(method: str, config: Config) -> TrainingConfig:
@@ -151,19 +160,21 @@ def read_config(method: str, config: Config) -> TrainingConfig:
     return config or kind()
 
 
-def split(data: Dataset, config: TrainingConfig) -> tuple[Dataset, Dataset]:
-    """Training and validation parts that share no group."""
+def kept_back(data: Dataset, config: TrainingConfig) -> Tensor:
+    """(N,) the objects of the validation groups."""
+    groups = len(set(data.groups))
+    wanted = max(1, round(groups * config.validation), min(FEW_KEPT_BACK, groups // 5))
+    return data.folds(groups, config.seed) < min(wanted, groups - 3, MOST_KEPT_BACK)
+
+
+def _check_size(data: Dataset) -> None:
     if len(data.layout) > MAX_POINTS:
         raise ValueError(
             f"training takes at most {MAX_POINTS:,} points, got {len(data.layout):,}; choose some with --points"
         )
     data.check_usable()
-    groups = len(set(data.groups))
-    if groups < MIN_GROUPS:
+    if (groups := len(set(data.groups))) < MIN_GROUPS:
         raise ValueError(f"training needs at least {MIN_GROUPS} groups of shapes, such as pictures, got {groups}")
-    wanted = max(1, round(groups * config.validation), min(FEW_KEPT_BACK, groups // 5))
-    kept_back = data.folds(groups, config.seed) < min(wanted, groups - 3, MOST_KEPT_BACK)
-    return data[~kept_back], data[kept_back]
 
 
 def _chosen_points(data: Data, config: TrainingConfig) -> Dataset:
@@ -171,78 +182,83 @@ def _chosen_points(data: Data, config: TrainingConfig) -> Dataset:
     return data if config.points is None else data.select_points(config.points)
 
 
-def _starting_frame(
-    data: Dataset, method: str, config: TrainingConfig, detector: Detector | None, device: torch.device
-) -> tuple[Tensor, Framing | None]:
-    """The (K, 2) mean shape, and the face detector if it is in the running.
-
-    Boxes are like the data's own if it has any, or else the face detector's if that is used, or else tight.
-    """
-    data = facing_forward(data)
-    tight = starting_shape(data).to(device)
+def _face_detector(method: str, config: TrainingConfig) -> Detector | None:
+    """If one is in the running."""
     if config.detector not in ("auto", *FACE_DETECTORS):
-        return tight, None
-    shipped = detector or face_detector(
-        config.detector if config.detector in CARRIERS else METHODS[method].face_detector
-    )
-    faces = frame_with(shipped.to(device), data, None if data.boxes is None else tight)
-    if config.detector in FACE_DETECTORS and not faces.found:
-        raise ValueError("the face detector finds none of these objects; train with another detector")
-    if config.detector in FACE_DETECTORS or faces.found >= SHIPPED_IS_ENOUGH:
-        return faces.mean, faces
-    return tight, faces.suiting(tight)
+        return None
+    return face_detector(config.detector if config.detector in CARRIERS else METHODS[method].face_detector)
 
 
 def _fit_model(
-    method: str,
-    training: Dataset,
-    validation: Dataset,
-    background: Sequence[Picture],
-    mean: Tensor,
-    config: TrainingConfig,
-    progress: Progress,
-) -> Model:
-    """All of a model but what finds its objects."""
-    used = f"{config.data} ({min(len(training), config.samples)} shapes, and {len(validation)} to calibrate)"
-    provenance = Provenance(used, config.terms, config.model_dump(mode="json", exclude={"data", "terms"}))
-    untested = partial(Model, method, training.layout, detector=None, provenance=provenance)
+    method: str, objects: Survey, background: Sequence[Picture], config: TrainingConfig, progress: Progress
+) -> tuple[Model, list[Fold]]:
+    """All of a model but what finds its objects, and the models that can measure it."""
+    data, mean, held_out = objects.facing_one_way, objects.mean, kept_back(objects.data, config)
+    used = f"{min(int((~held_out).sum()), config.samples)} shapes, and {int(held_out.sum())} to calibrate"
+    if config.folds:
+        used = f"{min(len(data), config.samples)} shapes"
+    provenance = Provenance(
+        f"{config.data} ({used})", config.terms, config.model_dump(mode="json", exclude={"data", "terms"})
+    )
+    untested = partial(Model, method, data.layout, detector=None, provenance=provenance)
     covers = config.augmentation.drawn_covers if isinstance(config, HybridConfig) else []
-    job = Job(METHODS[method].fit, untested, mean, TrialPlan(mean, background, covers, False), config, progress)
-    model = fit_cascades(job, Parts(training, validation))
-    if len(with_poses := posed(training)) >= FEWEST_POSES:
+    one_sided = bool(objects.mirrored.any())
+    fit = METHODS[method].fit
+    if isinstance(config, PartsConfig) and config.folds:  # The folds' models must describe the same parts.
+        fit = partial(fit, tree=choose_parts(data, mean, config))
+    job = Job(fit, untested, mean, TrialPlan(mean, background, covers, one_sided), config, progress)
+    if config.folds:
+        model, folds = fit_with_folds(job, data, min(config.folds, len(set(data.groups))))
+    else:
+        model = fit_cascades(job, Parts(data[~held_out], data[held_out]))
+        data, folds = data[~held_out], [Fold(held_out, model)]
+    if len(with_poses := posed(data)) >= FEWEST_POSES and not one_sided:
         model = replace(model, head_pose=fit_head_pose(model, with_poses, progress.random("head pose")))
-    return model
+    return model, folds
+
+
+def _finished(model: Model, detector: AnyDetector | None, objects: Survey, config: TrainingConfig) -> Model:
+    of_faces = isinstance(detector, Detector) and not detector.provenance.settings.get("own_objects")
+    alone = len(objects.data.picture_index().unique()) == len(objects.data) and not of_faces
+    return replace(
+        model,
+        layout=replace(model.layout, optional=()) if of_faces else model.layout,
+        detector=detector,
+        max_objects=1 if (alone if config.one_object is None else config.one_object) else None,
+        two_sided=bool(objects.mirrored.any()),
+        grey_weights=objects.data.grey_weights,
+    )
 
 
 def _detector(
-    model: Model,
-    training: Dataset,
-    validation: Dataset,
-    config: TrainingConfig,
-    faces: Framing | None,
-    progress: Progress,
+    model: Model, folds: list[Fold], objects: Survey, config: TrainingConfig, progress: Progress
 ) -> tuple[AnyDetector | None, str]:
-    mean = model.landmarks.mean
-
-    def boost() -> Detector:
-        boosted = fit_object_detector(training, validation, config, progress.part("detector"))
-        return frame_with(boosted, training, mean).detector
-
-    if faces is not None:
-        if config.detector in FACE_DETECTORS or faces.found >= SHIPPED_IS_ENOUGH:
-            return faces.detector, f"{NAMES['shipped']}, which finds {faces.found:.0%} of them"
-        return choose_detector(model, training, validation, faces.detector, boost)
     if config.detector == "none":
         return None, "nothing, so every call needs boxes"
-    return boost() if config.detector == "boosted" else whole_picture(training, mean), NAMES[config.detector]
+    if objects.faces is not None and objects.are_faces:
+        return objects.faces.detector, f"{NAMES['shipped']}, which finds {objects.faces.found:.0%} of them"
+    frames, held_out, mean = objects.for_detectors(), folds[0].held_out, objects.mean
+    plain = _finished(model, None, objects, config)
+
+    def boost() -> Detector:
+        boosted = fit_object_detector(frames[~held_out], frames[held_out], config, progress.part("detector"))
+        boosted = expecting_one(boosted) if plain.max_objects else boosted
+        return frame_with(boosted, frames, mean).detector
+
+    if config.detector != "auto":
+        return boost() if config.detector == "boosted" else whole_picture(frames, mean), NAMES[config.detector]
+    cases = [Case(replace(plain, landmarks=fold.model.landmarks), objects.data[fold.held_out]) for fold in folds]
+    # A few validation pictures are too little evidence that every object lies where the others do.
+    cases += [] if config.folds else [Case(plain, objects.data[~held_out])]
+    return choose_detector(cases, whole_picture(frames, mean), objects.faces and objects.faces.detector, boost)
 
 
 def _fingerprint(data: Dataset, method: str, config: TrainingConfig) -> str:
     """Differs for any two jobs whose steps would differ."""
     settings = config.model_dump_json(exclude_unset=True)
     digest = hashlib.sha256(repr((__version__, method, settings, vars(data.layout), data.groups)).encode())
-    for values in (data.points, data.start_boxes()):
-        digest.update(values.numpy().tobytes())
+    for values in (data.points, data.start_boxes(), data.in_view, posed(data).head_poses):
+        digest.update(b"" if values is None else values.numpy().tobytes())
     for row, image in enumerate(data.images):
         if isinstance(image, str | PathLike):
             status = Path(image).stat()

@@ -28,7 +28,7 @@ HARDER = Augmentation(low_resolution=0.15, cover=0.3)
 LOST, LOST_SHARE = Starts(shift=0.4, scale=0.7, growth=-0.3, roll=70), 0.04
 BESIDE, BESIDE_SHARE = Starts(shift=0.1, scale=0.25, growth=-0.7, roll=180), 0.1
 # The shares of trials on pictures without any object, and of a one-sided model's that start as mirror images.
-BACKGROUND_SHARE, WRONG_SIDE_SHARE = 0.08, 0.08
+BACKGROUND_SHARE, WRONG_SIDE_SHARE = 0.08, 0.2
 # The pixels of copies that may be made for each trial. Beyond that, trials share copies.
 PIXELS_A_TRIAL = 70_000
 MAX_REPEATS = 16
@@ -80,8 +80,8 @@ class TrialPlan:
         """About `count` starts. Trials for `training` and for calibration share no background."""
         mean, background = model.mean, self.background[int(not training) :: 2]
         settings = max(model.resolutions()), HARDER.model_copy(update={"drawn_covers": self.drawn_covers})
-        mirrors, weights = training and not self.one_sided, copy_weights(data, mean, 0, RARE_PARTS)
-        samples = make_samples(data, mean, count, *settings, random, mirrors, count * PIXELS_A_TRIAL, weights)
+        weights = copy_weights(data, mean, 0, RARE_PARTS)
+        samples = make_samples(data, mean, count, *settings, random, training, count * PIXELS_A_TRIAL, weights)
         flags = samples.data.visibility
         flagged = torch.zeros(len(samples.data), dtype=torch.bool) if flags is None else ~flags.isnan().any(1)
         repeats = min(max(round(count / len(samples)), 1), MAX_REPEATS)

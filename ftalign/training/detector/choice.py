@@ -1,6 +1,6 @@
 """Deciding what a model's boxes mean, and what supplies them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -45,6 +45,13 @@ class Framing(NamedTuple):
         return Framing(mean, replace(self.detector, box_transform=frame), self.found)
 
 
+class Case(NamedTuple):
+    """A model, and objects to try it on."""
+
+    model: Model
+    data: Dataset
+
+
 def some_objects(data: Dataset) -> Dataset:
     """About `OBJECTS_TRIED` objects, with the others of their pictures."""
     return data[data.picture_index() % (1 + len(data) // OBJECTS_TRIED) == 0]
@@ -83,29 +90,32 @@ def whole_picture(data: Dataset, mean: Tensor) -> WholePicture:
 
 
 def choose_detector(
-    model: Model, training: Dataset, validation: Dataset, shipped: Detector, boost: Callable[[], Detector]
+    cases: Sequence[Case], whole: WholePicture, shipped: Detector | None, boost: Callable[[], Detector]
 ) -> tuple[AnyDetector, str]:
-    """The detector with which `model` fits most validation objects, and the choice in words."""
-    parts = some_objects(validation), some_objects(training)
-    detectors: dict[str, AnyDetector] = {"whole": whole_picture(training, model.landmarks.mean)}
-    merits = {"whole": [_merit(replace(model, detector=detectors["whole"]), part) for part in parts]}
-    # A few validation pictures are too little evidence that every object lies where the others do.
-    if min(merits["whole"]) < WHOLE_IS_ENOUGH:
-        detectors["shipped"] = shipped
+    """The detector with which most objects are fitted, and the choice in words."""
+    cases = [Case(model, some_objects(data)) for model, data in cases]
+    usual = [data.errors(points_from_true_boxes(model, data)).nanmean(1) for model, data in cases]
+
+    def merit(detector: AnyDetector) -> float:
+        found = (
+            _found(replace(model, detector=detector), data, errors)
+            for (model, data), errors in zip(cases, usual, strict=True)
+        )
+        return sum(found) / sum(map(len, usual))
+
+    detectors: dict[str, AnyDetector] = {"whole": whole}
+    if (merits := {"whole": merit(whole)})["whole"] < WHOLE_IS_ENOUGH:
+        detectors |= {"shipped": shipped} if shipped else {}
         with suppress(CannotBoost):
             detectors["boosted"] = boost()
-        merits |= {
-            name: [_merit(replace(model, detector=detectors[name]), part) for part in parts]
-            for name in list(detectors)[1:]
-        }
+        merits |= {name: merit(detectors[name]) for name in list(detectors)[1:]}
     best = max(merits, key=merits.__getitem__)
-    scores = ", ".join(f"{NAMES[name]} {max(merit[0], 0):.0%}" for name, merit in merits.items())
-    return detectors[best], f"{NAMES[best]} (validation objects found: {scores})"
+    scores = ", ".join(f"{NAMES[name]} {max(merit, 0):.0%}" for name, merit in merits.items())
+    return detectors[best], f"{NAMES[best]} (objects found: {scores})"
 
 
-def _merit(model: Model, data: Dataset) -> float:
-    """The share of objects that the default call fits about as well as their true boxes do, less its extra results."""
+def _found(model: Model, data: Dataset, usual: Tensor) -> float:
+    """The objects that the default call fits about as well as their true boxes do, less its extra results."""
     points, results = nearest_results(Aligner(model), data)
-    usual = data.errors(points_from_true_boxes(model, data)).nanmean(1)
     found = data.errors(points).nanmean(1) <= (WORSE * usual).clamp_min(100 * model.quality.fit_tolerance)
-    return (int(found.sum()) - EXTRA_COST * max(results - len(data), 0)) / len(data)
+    return int(found.sum()) - EXTRA_COST * max(results - len(data), 0)

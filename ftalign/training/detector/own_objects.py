@@ -31,6 +31,7 @@ OBJECT_SIZE, MAX_PICTURES, MAX_PIXELS = 64, 600, 1 << 29
 SMALLER = 0.7
 # If more than this share of the objects is rolled by more than these degrees, all quarter turns are searched.
 OFTEN, ROLLED = 0.03, 40
+PRIOR_LOGIT = 4.0
 
 
 def fit_object_detector(
@@ -49,6 +50,11 @@ def fit_object_detector(
     scenes, held_out = (_scenes(data, mean, zoom) for data in (training, validation))
     detector = fit_detector(labelled, mean.to(progress.device), scenes, held_out, settings, progress)
     return replace(detector, min_size=max(round(SMALLER * float(sizes.quantile(0.01))), SMALLEST_FACE))
+
+
+def expecting_one(detector: CascadeDetector) -> CascadeDetector:
+    """For pictures that are known to show one object, where the best candidate is likely to be it."""
+    return replace(detector, calibration=detector.calibration + detector.calibration.new_tensor([0, 0, PRIOR_LOGIT]))
 
 
 def _settings(objects: int, any_roll: bool, mirror: bool, config: TrainingConfig) -> DetectorConfig:

@@ -77,7 +77,6 @@ def fit_hybrid(
     config: LayersConfig,
     progress: Progress,
     search: Layer | None = None,
-    mirrors: bool = True,
 ) -> Hybrid:
     """A model that starts from the (K, 2) `mean`. `search` is its first layer, if that is trained already."""
     resolution = max(
@@ -88,7 +87,7 @@ def fit_hybrid(
     def samples() -> Samples:
         weights, random = copy_weights(data, mean, config.balance, config.rare_parts), progress.random("copies")
         settings = config.samples, resolution, config.augmentation
-        return make_samples(data, mean, *settings, random, mirrors, weights=weights)
+        return make_samples(data, mean, *settings, random, weights=weights)
 
     state = None
     for number in range(len(config.layers)):

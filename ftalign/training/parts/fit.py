@@ -116,9 +116,13 @@ class Sums:
         return self._combine(other, NormalEquations.__sub__)
 
 
-def fit_parts(data: Dataset, mean: Tensor, config: PartsConfig, progress: Progress) -> Parts:
+def fit_parts(
+    data: Dataset, mean: Tensor, config: PartsConfig, progress: Progress, tree: PartTree | None = None
+) -> Parts:
+    tree = tree or choose_parts(data, mean, config)
+
     def fit(random: Random) -> Parts:
-        tree, missing = choose_parts(data, mean, config), ~data.known.all(0)
+        missing = ~data.known.all(0)
         patchy = (missing | missing[data.layout.mirror_order()]).nonzero()[:, 0].tolist()
         sums = reduce(add, (Sums.of(batch, tree, patchy) for batch in draw_examples(data, mean, tree, config, random)))
         return solve_parts(sums.of_all_ranks(), mean, tree, config, patchy)
@@ -147,7 +151,7 @@ def draw_examples(
     def examples(pyramid: Pyramid, rows: slice, number: int) -> Examples:
         index, noise = torch.arange(len(pyramid), device=mean.device), random.branch(number)
         chosen, labels, lacking = transforms[rows], shapes[rows], missing[rows]
-        if flip := bool(number % 2 and config.mirror and data.layout.mirror_pairs):
+        if flip := bool(number % 2 and config.mirror and data.can_be_mirrored):
             chosen, labels, lacking = seen_in_mirror(data.layout, chosen, labels, lacking)
         (appearance, _, centres), *passes = (
             _look(pyramid, index, chosen, labels, tree, patch, config, noise)
