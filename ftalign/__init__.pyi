@@ -1,6 +1,7 @@
 from .aligner import Aligner as Aligner
 from .aligner import load as load
-from .crops import crop as crop
+from .crops.cutting import crop as crop
+from .crops.pasting import paste as paste
 from .data.dataset import Dataset as Dataset
 from .data.reading import read_dataset as read_dataset
 from .drawing import draw as draw

@@ -109,11 +109,16 @@ def read_grey(picture: Picture, name: str = "image", bgr: bool = False, weights:
     return pixels[..., 0]
 
 
+def grey_projection(weights: Weights | None) -> tuple[list[float], float]:
+    """The rounded weights and the offset, of which grey is `floor(weights . rgb + offset)`."""
+    rounded = [round(weight * WEIGHT_STEPS) / WEIGHT_STEPS for weight in weights or LUMA]
+    return rounded, 0.5 - 255 * sum(min(weight, 0) for weight in rounded)
+
+
 def _projected(pixels: Tensor, reading: Reading) -> Tensor:
     """(..., C) uint8 colours to (...) grey values."""
-    weights = [round(weight * WEIGHT_STEPS) / WEIGHT_STEPS for weight in reading.weights or LUMA]
+    weights, offset = grey_projection(reading.weights)
     first, second, third = weights[::-1] if reading.bgr else weights
-    offset = 0.5 - 255 * sum(min(weight, 0) for weight in weights)
 
     def project(rows: Tensor) -> Tensor:
         grey = rows[..., 0].float().mul_(first).add_(rows[..., 1], alpha=second).add_(rows[..., 2], alpha=third)
@@ -142,9 +147,9 @@ def grey_array(pixels: np.ndarray, reading: Reading) -> np.ndarray:
     return grey
 
 
-def read_colour(picture: Picture, name: str = "image", bgr: bool = False) -> Tensor:
-    """(H, W, 3) uint8 RGB, or (B, H, W, 3) for a batched array or tensor."""
-    pixels = _pixels(picture, name, "RGB")
+def read_colour(picture: Picture, name: str = "image", bgr: bool = False, floats: bool = False) -> Tensor:
+    """(H, W, 3) uint8 RGB, or (B, H, W, 3) for a batched array or tensor. `floats` may stay as they are."""
+    pixels = _pixels(picture, name, "RGB", floats)
     if pixels.shape[-1] < 3:
         return pixels[..., :1].expand(*pixels.shape[:-1], 3)
     return pixels[..., :3].flip(-1) if bgr and isinstance(picture, np.ndarray | Tensor) else pixels[..., :3]
@@ -167,7 +172,7 @@ def picture_size(picture: Picture, name: str = "image") -> tuple[int, int]:
     return width, height
 
 
-def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
+def _pixels(picture: Picture, name: str, mode: str, floats: bool = False) -> Tensor:
     """(H, W, C) or (B, H, W, C) uint8. Files and PIL images are decoded to `mode`."""
     if isinstance(picture, str | PathLike | Fetched):
         picture = decode_file(picture, mode)
@@ -185,7 +190,7 @@ def _pixels(picture: Picture, name: str, mode: str) -> Tensor:
         )
     if 0 in pixels.shape[-3:]:
         raise PictureError(f"{name}: has no pixels, its shape is {tuple(picture.shape)}")
-    return _to_uint8(pixels, name)
+    return pixels if floats and pixels.is_floating_point() else _to_uint8(pixels.detach(), name)
 
 
 def _from_array(array: np.ndarray, name: str) -> Tensor:
@@ -201,9 +206,9 @@ def _from_array(array: np.ndarray, name: str) -> Tensor:
 
 def _from_tensor(tensor: Tensor, name: str) -> Tensor:
     if tensor.ndim == 2:
-        return tensor.detach()[..., None]
+        return tensor[..., None]
     if tensor.ndim in (3, 4) and tensor.shape[-3] in CHANNELS:
-        return tensor.detach().movedim(-3, -1)
+        return tensor.movedim(-3, -1)
     advice = ""
     if tensor.ndim in (3, 4) and tensor.shape[-1] in CHANNELS:
         advice = f"; for channels last, use .permute({'2, 0, 1' if tensor.ndim == 3 else '0, 3, 1, 2'})"

@@ -83,7 +83,7 @@ def given_boxes(boxes: Any, image_index: Any, num_images: int) -> GivenBoxes:
         return GivenBoxes(index, rows)
     else:
         rows = _checked(_on_host(_as_rows(boxes, "boxes")), "boxes[{}]".format)
-        index = _check_index(image_index, len(rows), num_images)
+        index = check_index(image_index, len(rows), num_images, "boxes")
     if (index[1:] >= index[:-1]).all():
         return GivenBoxes(index, rows, None, detected)
     by_picture = index.argsort(stable=True)
@@ -153,10 +153,12 @@ def _flatten(boxes: Any, num_images: int) -> tuple[np.ndarray, np.ndarray]:
     return index, np.concatenate(filled)
 
 
-def _check_index(image_index: Any, count: int, num_images: int) -> np.ndarray:
+def check_index(image_index: Any, count: int, num_images: int, things: str) -> np.ndarray:
     index = _on_host(image_index)
     if index.shape != (count,):
-        raise ValueError(f"image_index must have one entry for each of {count} boxes, got shape {tuple(index.shape)}")
+        raise ValueError(
+            f"image_index must have one entry for each of {count} {things}, got shape {tuple(index.shape)}"
+        )
     with np.errstate(invalid="ignore"):
         whole = index.astype(np.int64)
     if ((whole != index) | (whole < 0) | (whole >= num_images)).any():

@@ -50,7 +50,7 @@ class Neighbourhoods(NamedTuple):
         widths = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1, keepdims=True))
         steps = widths * (1 / LEEWAY / model.resolutions[1], LEEWAY / coarsest) / MIN_STEP
         levels, centres = np.log2(np.maximum(steps, 1)).astype(np.int64), (boxes[:, :2] + boxes[:, 2:]) / 2
-        reaches, small = widths * _reach(model), sizes.prod(1) <= SMALL_PICTURE
+        reaches, small = widths * reach(model), sizes.prod(1) <= SMALL_PICTURE
         levels[small], reaches[small] = (0, LEVELS), np.inf
         levels = np.minimum(levels, np.minimum(most_halvings(sizes), LEVELS - 1)[:, None])
         own = aligned_regions(centres - reaches, centres + reaches, levels[:, 1], sizes)
@@ -75,7 +75,7 @@ class Neighbourhoods(NamedTuple):
         return fits._replace(points=fits.points + origins[:, None])
 
 
-def _reach(model: Model) -> float:
+def reach(model: Model) -> float:
     """In box widths: how far from its box's centre a fit reads, along either axis and at any roll."""
     if model not in _REACHES:
         width = 2 * max(0.5, float(model.landmarks.mean.abs().max()))

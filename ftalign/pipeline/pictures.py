@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ftalign.io.images import Reading, is_encoded, is_plain_array, listed, read_colour, read_grey, take_encoded
+from ftalign.io.images import Reading, is_encoded, is_plain_array, listed, read_grey, take_encoded
 from ftalign.io.picture_files import Fetched, PictureError, decode_reduced
 from ftalign.kernels.pyramid import Reduced
 from ftalign.pipeline.batches import BATCH_PICTURES, BATCH_PIXELS, Batch, Colour, Stack, decoded_batches
@@ -39,11 +39,6 @@ def read_one(picture: Any, name: str, reading: Reading, level: int = 0) -> Stack
     if grey.ndim == 3 and len(grey) != 1:
         raise PictureError(f"{name}: is a batch of {len(grey)} pictures; pass a batch by itself, not in a list")
     return grey[0] if grey.ndim == 3 else grey
-
-
-def colour_planes(picture: Any, name: str, reading: Reading) -> Tensor:
-    """(3 * B, H, W) uint8: red, green and blue of each picture in turn."""
-    return read_colour(picture, name, reading.bgr).movedim(-1, -3).flatten(0, -3)
 
 
 class Pictures:

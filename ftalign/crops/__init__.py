@@ -1,0 +1,1 @@
+"""Aligned colour crops, and the way back into their pictures."""
