@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ftalign.backend.spellings import primitive
 from ftalign.kernels.primitives import blend, materialise, take
 
 
@@ -13,6 +14,7 @@ def grid_offsets(side: int, spacing: float, device: torch.device | None = None) 
     return torch.stack(torch.meshgrid(ticks, ticks, indexing="xy"), 2).flatten(0, 1)
 
 
+@primitive
 def pool_and_pad(maps: Tensor, level: int, border: int) -> Tensor:
     """(N, h, w, C) maps, halved `level` times, with `border` empty cells for descriptors to hang over."""
     for _ in range(level):
@@ -21,6 +23,7 @@ def pool_and_pad(maps: Tensor, level: int, border: int) -> Tensor:
     return materialise(F.pad(maps, (0, 0, border, border, border, border)) if border else maps)
 
 
+@primitive
 def point_descriptors(maps: Tensor, points: Tensor, grid: int, floor: float) -> Tensor:
     """`grid` x `grid` cells of `pool_and_pad` maps around (N, P, 2) points, interpolated, as (N, P, grid * grid * C).
 

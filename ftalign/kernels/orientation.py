@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.backend.compiling import is_tracing
+from ftalign.backend.spellings import primitive
 from ftalign.kernels.primitives import materialise, product
 
 OCTANTS = 8
@@ -77,6 +78,7 @@ def octant_mixing(device: torch.device) -> Tensor:
     return torch.stack(_octant_planes(angles.cos(), angles.sin())).inverse().float().to(device)
 
 
+@primitive
 def octant_channels(images: Tensor, cell: int, mixing: Tensor) -> Tensor:
     """As `orientation_channels` with 8 bins, but a gradient is split into its parts along the two nearest directions.
 

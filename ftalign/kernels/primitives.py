@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.backend.compiling import is_tracing
+from ftalign.backend.spellings import primitive
 from ftalign.backend.transfer import upload
 
 # Products of no more terms than this are cheaper inside a compiled kernel than in a library call.
@@ -92,6 +93,7 @@ def materialise(values: Tensor) -> Tensor:
     return values
 
 
+@primitive
 def integers(values: tuple, device: torch.device) -> Tensor:
     """A constant as int32, which must not be changed."""
     return torch.tensor(values, dtype=torch.int32, device=device) if is_tracing() else _kept(values, device)
@@ -100,24 +102,3 @@ def integers(values: tuple, device: torch.device) -> Tensor:
 @lru_cache(64)
 def _kept(values: tuple, device: torch.device) -> Tensor:
     return upload(np.array(values, np.int32), device)
-
-
-def take_words(words: Tensor, starts: Tensor, count: int) -> Tensor:
-    """`count` of the little-endian int64 `words` from each of these (...) byte offsets, with one more in range.
-
-    Eager code gets them as twice as many int32, on which it is faster.
-    """
-    if not is_tracing():
-        return take(words.view(torch.uint8).unfold(0, 8 * count, 1), starts).view(torch.int32)
-    runs = take(words.as_strided((words.shape[0] - count, count + 1), (1, 1)), starts >> 3)
-    bits = (starts[..., None] & 7).long() * 8
-    return ((runs[..., :-1] >> bits) & ~(-2 << (63 - bits))) | (runs[..., 1:] << (63 - bits) << 1)
-
-
-def low_bytes(words: Tensor) -> Tensor:
-    """The low byte of each 16 bits of `take_words`, in a tensor of any type that holds them in order."""
-    if not is_tracing():
-        return words.view(torch.int16).byte()
-    pairs = words & 0x00FF00FF00FF00FF
-    pairs = pairs | (pairs >> 8)
-    return ((pairs & 0xFFFF) | ((pairs >> 16) & 0xFFFF0000)).int()

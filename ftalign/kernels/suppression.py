@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ftalign.backend.chunks import map_chunks, rows_per_chunk
+from ftalign.backend.spellings import primitive
 from ftalign.kernels.primitives import take
 
 # Up to this many are compared all against all, which takes far fewer steps.
@@ -18,6 +19,12 @@ def box_overlap(first: Tensor, second: Tensor, of_smaller: bool = False) -> Tens
     return shared / (torch.minimum(*areas) if of_smaller else areas[0] + areas[1] - shared)
 
 
+def clashes(one: Tensor, other: Tensor, gap: Tensor, threshold: float, of_smaller: bool, easing: float) -> Tensor:
+    """Whether `batched_nms` keeps only one of two (..., 4) boxes, whose scores differ by the (...) `gap`."""
+    return box_overlap(one, other, of_smaller) + gap.abs().mul_(easing).clamp_max_(threshold / 2) > threshold
+
+
+@primitive
 def batched_nms(
     boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of_smaller: bool = False, easing: float = 0.0
 ) -> Tensor:
@@ -30,17 +37,16 @@ def batched_nms(
     order = order[groups[order].argsort(stable=True)]
     boxes, scores, groups = boxes[order], scores[order], groups[order]
 
-    def clashes(one: Tensor, other: Tensor, gap: Tensor) -> Tensor:
-        return box_overlap(one, other, of_smaller) + gap.abs().mul_(easing).clamp_max_(threshold / 2) > threshold
+    rule = threshold, of_smaller, easing
 
     if len(order) <= FEW_BOXES:
-        clash = clashes(boxes[:, None], boxes, scores[:, None] - scores) & (groups[:, None] == groups)
+        clash = clashes(boxes[:, None], boxes, scores[:, None] - scores, *rule) & (groups[:, None] == groups)
         better, worse = clash.triu_(1).nonzero().unbind(1)
     else:
         first, second = _nearby_pairs(boxes, groups)
 
         def pairs_clash(one: Tensor, other: Tensor) -> Tensor:
-            return clashes(take(boxes, one), take(boxes, other), take(scores, one) - take(scores, other))
+            return clashes(take(boxes, one), take(boxes, other), take(scores, one) - take(scores, other), *rule)
 
         clash = map_chunks(pairs_clash, rows_per_chunk(boxes.device, 4), first, second).nonzero()[:, 0]
         better, worse = torch.minimum(first, second)[clash], torch.maximum(first, second)[clash]

@@ -5,6 +5,7 @@ from math import log2
 import torch
 from torch import Tensor
 
+from ftalign.backend.spellings import primitive
 from ftalign.kernels.primitives import blend, materialise, take
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.pyramid_plan import LEVELS
@@ -13,6 +14,7 @@ from ftalign.kernels.pyramid_plan import LEVELS
 MIN_STEP = 0.8
 
 
+@primitive
 def warp(
     pyramid: Pyramid, image_index: Tensor, transforms: Tensor, height: int, width: int, spacing: float = 1.0
 ) -> Tensor:
@@ -23,7 +25,7 @@ def warp(
     The patches lie innermost in memory, so that even small ones are worked on in long runs.
     """
     columns = materialise(transforms.permute(2, 1, 0))
-    level = torch.hypot(*columns[0].unbind()).mul_(spacing / MIN_STEP).log2_().clamp_(0, LEVELS - 1).long()
+    level = levels_of(torch.hypot(*columns[0].unbind()), spacing)
     levels = materialise(take(pyramid.table, level.add_(image_index, alpha=LEVELS)).T)
     offset, stride, _, _, reduction = levels.unbind()
     shrink = reduction.float().reciprocal_()
@@ -39,6 +41,11 @@ def warp(
         return blend(take(pyramid.pixels, index).float(), take(following, index).float(), right)
 
     return blend(along_row(upper), along_row(upper + stride), lower).permute(2, 0, 1)
+
+
+def levels_of(scales: Tensor, spacing: float) -> Tensor:
+    """`level_for` samples that lie `spacing` apart in frames of these (N,) scales."""
+    return (scales * (spacing / MIN_STEP)).log2_().clamp_(0, LEVELS - 1).long()
 
 
 def level_for(step: float) -> int:

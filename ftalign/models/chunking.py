@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ftalign.backend.chunks import first_column, map_chunks, map_columns, take_rows
 from ftalign.backend.compiling import is_compiling, is_tracing, run_compiled
+from ftalign.backend.spellings import primitive
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.packing import PackedModule
 
@@ -20,6 +21,7 @@ CHUNK = {"cpu": 256, "cuda": 4096}
 SHAPES = {"cpu": (1, 16), "cuda": (256, 4096)}
 
 
+@primitive
 def map_faces[Table](
     method: Callable[..., Table],
     pyramid: Pyramid,

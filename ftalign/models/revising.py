@@ -5,8 +5,10 @@ from collections.abc import Callable
 from torch import Tensor
 
 from ftalign.backend.chunks import map_columns, take_rows
+from ftalign.backend.spellings import primitive
 
 
+@primitive
 def revise[Results, Inputs](
     results: Results, chosen: Tensor, step: Callable[[Inputs], Results], inputs: Inputs
 ) -> Results:

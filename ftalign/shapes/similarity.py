@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ftalign.backend.spellings import primitive
+
 
 def _matrix(a: Tensor, b: Tensor, shift: Tensor) -> Tensor:
     return torch.stack([a, -b, shift[..., 0], b, a, shift[..., 1]], -1).unflatten(-1, (2, 3))
@@ -78,6 +80,7 @@ def roll_of(transforms: Tensor) -> Tensor:
     return torch.rad2deg(torch.atan2(transforms[..., 0, 1], transforms[..., 0, 0]))
 
 
+@primitive
 def apply(transforms: Tensor, points: Tensor) -> Tensor:
     """Transform (N, K, 2) or (K, 2) points. Any affine matrix works."""
     across, down, shift = transforms[..., None].unbind(-2)
@@ -85,6 +88,7 @@ def apply(transforms: Tensor, points: Tensor) -> Tensor:
     return torch.addcmul(shift, across, x).addcmul_(down, y).mT.contiguous()
 
 
+@primitive
 def compose(outer: Tensor, inner: Tensor) -> Tensor:
     """The transforms that apply `inner`, then `outer`. Any affine matrices work."""
     across, down, shift = outer[..., None].unbind(-2)
@@ -109,6 +113,7 @@ def fitter(source: Tensor) -> Tensor:
     return torch.stack([a, -b, mean_x - a * x + b * y, b, a, mean_y - b * x - a * y], -2).unflatten(-2, (2, 3))
 
 
+@primitive
 def fit_with(weights: Tensor, target: Tensor) -> Tensor:
     """The similarities to (..., K, 2) shapes from the source of which `fitter` made the `weights`."""
     return (weights * target.reshape(*target.shape[:-2], 1, 1, weights.shape[-1])).sum(-1)
@@ -138,7 +143,7 @@ def to_outline(mean: Tensor, shapes: Tensor) -> Tensor:
     A box follows the outline, whereas a least-squares fit shrinks on a profile and lies to the side of its features.
     """
     (low, high), (corner, opposite) = (bounding_boxes(points).chunk(2, -1) for points in (mean, shapes))
-    sizes = (opposite - corner).amax(1) / (high - low).amax()
+    sizes = (opposite - corner).amax(1) / (high - low).amax(0)
     return _matrix(sizes, torch.zeros_like(sizes), (corner + opposite - sizes[:, None] * (low + high)) / 2)
 
 

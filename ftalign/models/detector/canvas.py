@@ -1,15 +1,18 @@
 """The pyramid levels of many pictures, of any sizes, stacked on a few canvases for a convolutional network."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ftalign.backend.chunks import cat_rows, map_columns, take_rows
+from ftalign.backend.spellings import primitive
 from ftalign.backend.transfer import upload
 from ftalign.kernels.pyramid import Pyramid
-from ftalign.models.detector.convnet import CELL
+from ftalign.models.detector.convnet import CELL, normalise_locally
 
 # In cells. A larger level is cut into tiles, which overlap by as much as an output sees to each side.
 TILE, HALO = 128, 6
@@ -46,6 +49,44 @@ class Canvas(NamedTuple):
     rows: slice
     columns: int
     span: int
+
+
+class Cells(NamedTuple):
+    """Cells that may show a face: (N,) pictures, (N,) `views`, and the network's (N, 5) `outputs`.
+
+    Their (N, 2) `corners` are in the pixels of levels that are (N,) `reduction` times smaller than the pictures.
+    """
+
+    image_index: Tensor
+    corners: Tensor
+    reduction: Tensor
+    views: Tensor
+    outputs: Tensor
+
+    @classmethod
+    def none(cls, device: torch.device) -> Self:
+        floats = torch.zeros(0, 5, dtype=torch.float32, device=device)
+        return cls(floats[:, 0].long(), floats[:, :2], floats[:, 0], floats[:, 0].long(), floats)
+
+
+# From what `normalise_locally` gives to (V, rows, columns, 5) outputs, in V views. With None, all cells are occupied.
+type Look = Callable[[Tensor, Tensor | None], Tensor]
+
+
+@primitive
+def find_cells(look: Look, threshold: float, pyramid: Pyramid, level: int, span: int) -> Cells:
+    """The cells of `span` pixels, on every level from `level` on, whose first output passes the `threshold`."""
+    (rows, canvases), found = plan_canvases(pyramid, level, span), []
+    for canvas in canvases:
+        outputs = look(*normalise_locally(*draw_canvas(pyramid, rows, canvas)))
+        own = map_columns(lambda column, part=canvas.rows: column[part], rows)
+        across = torch.arange(canvas.columns, dtype=torch.int32, device=pyramid.device)
+        counted = (across >= own.first[:, None]) & (across < own.last[:, None])
+        view, row, column = ((outputs[..., 0] > threshold) & counted).nonzero().unbind(1)
+        origins = take_rows(own, row)
+        corners = torch.stack([origins.left + span * column, origins.top], 1).float()
+        found.append(Cells(origins.image.long(), corners, origins.reduction.float(), view, outputs[view, row, column]))
+    return cat_rows(found) if found else Cells.none(pyramid.device)
 
 
 def rounded_up(count: int, steps: int = 8) -> int:

@@ -29,6 +29,10 @@ class Detections(NamedTuple):
         transforms = torch.zeros(0, 2, 3, dtype=torch.float32, device=device)
         return cls(transforms[:, 0, 0].long(), transforms, transforms[:, 0, 0])
 
+    def is_empty(self) -> bool:
+        """False in an export, where the count is a symbol."""
+        return isinstance(count := self.scores.shape[0], int) and not count
+
     def take(self, rows: Tensor) -> Self:
         return take_rows(self, rows)
 

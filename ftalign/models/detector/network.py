@@ -1,23 +1,25 @@
 """The network detector: one network proposes faces on each pyramid level, and a second scores each from a crop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ftalign.backend.chunks import cat_rows, map_chunks, take_rows
+from ftalign.backend.chunks import map_chunks
+from ftalign.backend.spellings import primitive
+from ftalign.kernels.primitives import integers, take
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.pyramid_plan import LEVELS
 from ftalign.kernels.suppression import batched_nms
 from ftalign.kernels.warp import warp
-from ftalign.models.detector.canvas import draw_canvas, plan_canvases, rounded_up
-from ftalign.models.detector.convnet import CELL, ConvNet, normalise_locally, normalise_whole
+from ftalign.models.detector.canvas import find_cells, rounded_up
+from ftalign.models.detector.convnet import CELL, ConvNet, normalise_whole
 from ftalign.models.detector.detections import Detections
 from ftalign.models.module import BufferModule
 from ftalign.models.provenance import Provenance
+from ftalign.models.revising import revise
 from ftalign.shapes import similarity
 
 # In pixels of a canvas: the width that the proposer's sizes are relative to, and the least that it is sure to find.
@@ -38,13 +40,15 @@ BOX_SCALE = 0.95
 CROPS_AT_ONCE = {"cpu": 64, "cuda": 8192}
 
 
-class Hits(NamedTuple):
-    """Cells that may show a face: their (N,) rows and columns, quarter `turns`, and the network's (N, 5) outputs."""
-
-    rows: Tensor
-    columns: Tensor
-    turns: Tensor
-    outputs: Tensor
+@primitive
+def map_crops(network: Callable[[Detections], Tensor], proposals: Detections) -> Tensor:
+    """What `network` makes of the proposals, which it is given in batches of few different sizes."""
+    count, device = len(proposals.scores), proposals.scores.device
+    most = CROPS_AT_ONCE[device.type]
+    filled = count // most * most + rounded_up(count % most, 4)
+    if filled > count:
+        proposals = proposals.take(torch.arange(filled, device=device).clamp_max_(count - 1))
+    return map_chunks(network, most, proposals)[:count]
 
 
 def to_squares(outputs: Tensor) -> Tensor:
@@ -75,64 +79,56 @@ class NetworkDetector(BufferModule):
         """Faces sorted by picture, then by falling score."""
         min_size = min_size or self.min_size
         proposals, refined = self.search(pyramid, min_size, rotations or self.rotations)
-        if not len(proposals.scores):
+        if proposals.is_empty():
             return proposals
         return proposals.concluded(refined, self.calibration, min_size, min_score, BOX_SCALE * self.box_transform)
 
     def search(self, pyramid: Pyramid, min_size: float, rotations: Sequence[int]) -> tuple[Detections, Detections]:
         """The proposals that are worth refining, and what the refiner makes of each."""
         proposals = self.propose(pyramid, min_size, rotations)
-        if not len(proposals.scores):
+        if proposals.is_empty():
             return proposals, proposals
         proposals = proposals.thinned(PART_OVERLAP, of_smaller=True, easing=PART_EASING)
         refined = self.refine(pyramid, proposals)
-        if len(rows := (refined.scores.abs() < DOUBT).nonzero()[:, 0]):
-            _, refined.transforms[rows], refined.scores[rows] = self.refine(pyramid, refined.take(rows))
-        return proposals, refined
+        return proposals, revise(refined, refined.scores.abs() < DOUBT, partial(self.refine, pyramid), refined)
 
     def propose(self, pyramid: Pyramid, min_size: float, rotations: Sequence[int]) -> Detections:
         """Squares with their logits, thinned within each picture and quarter turn."""
         level = min(max(int(min_size // LEAST_WIDTH).bit_length() - 1, 0), LEVELS - 1)
         span = min(max(int(CELL * min_size / (LEAST_WIDTH << level)), CELL), WIDEST_SPAN)
-        (rows, canvases), found = plan_canvases(pyramid, level, span), []
-        for canvas in canvases:
-            pixels, occupied = normalise_locally(*draw_canvas(pyramid, rows, canvas))
-            found += [self._hits(pixels, occupied, degrees // 90, canvas.rows.start) for degrees in rotations]
-        if not found:
-            return Detections.none(pyramid.device)
-        hits = cat_rows(found)
-        origins, ones = take_rows(rows, hits.rows), torch.ones_like(hits.outputs[:, 0])
-        cells = torch.stack([origins.left + span * hits.columns, origins.top], 1).float() + span / 2
+        cells = find_cells(partial(self._look, rotations), self.threshold, pyramid, level, span)
         on_cells = similarity.from_pose(
-            cells * origins.reduction[:, None] - 0.5,
-            ones * (USUAL_WIDTH * span / CELL) * origins.reduction,
-            ones * 90 * hits.turns,
+            (cells.corners + span / 2) * cells.reduction[:, None] - 0.5,
+            (USUAL_WIDTH * span / CELL) * cells.reduction,
+            take(integers(tuple(rotations), pyramid.device), cells.views).float(),
         )
-        squares, logits = similarity.compose(on_cells, to_squares(hits.outputs[:, 1:])), hits.outputs[:, 0]
-        counted = (hits.columns >= origins.first) & (hits.columns < origins.last)
-        counted = (counted & (similarity.scale_of(squares) >= TOO_SMALL * min_size)).nonzero()[:, 0]
-        proposals, turns = Detections(origins.image.long(), squares, logits).take(counted), hits.turns[counted]
-        boxes, groups = similarity.to_boxes(proposals.transforms), 4 * proposals.image_index + turns
+        squares = similarity.compose(on_cells, to_squares(cells.outputs[:, 1:]))
+        counted = (similarity.scale_of(squares) >= TOO_SMALL * min_size).nonzero()[:, 0]
+        proposals = Detections(cells.image_index, squares, cells.outputs[:, 0]).take(counted)
+        boxes, groups = (
+            similarity.to_boxes(proposals.transforms),
+            4 * proposals.image_index + take(cells.views, counted),
+        )
         return proposals.take(batched_nms(boxes, proposals.scores, groups, PROPOSAL_OVERLAP))
 
     def refine(self, pyramid: Pyramid, proposals: Detections) -> Detections:
         """The corrected squares, with the refiner's logits."""
-        count, most = len(proposals.scores), CROPS_AT_ONCE[pyramid.device.type]
-        filled = count // most * most + rounded_up(count % most, 4)
-        padded = proposals.take(torch.arange(filled, device=pyramid.device).clamp_max_(count - 1))
-        outputs = map_chunks(partial(self._outputs, pyramid), most, padded.image_index, padded.transforms)[:count]
+        outputs = map_crops(partial(self._outputs, pyramid), proposals)
         squares = similarity.compose(proposals.transforms, to_squares(outputs[:, 1:]))
         return Detections(proposals.image_index, squares, outputs[:, 0])
 
-    def _hits(self, pixels: Tensor, occupied: Tensor, turns: int, first_row: int) -> Hits:
-        """For faces that are rolled anticlockwise by `turns` quarters."""
-        if turns:
-            pixels, occupied = (plane.rot90(-turns, (2, 3)).contiguous() for plane in (pixels, occupied))
-        outputs = self.proposer(pixels, occupied)[0].permute(1, 2, 0)
-        outputs = outputs.rot90(turns) if turns else outputs
-        rows, columns = (outputs[..., 0] > self.threshold).nonzero().unbind(1)
-        return Hits(rows + first_row, columns, torch.full_like(rows, turns), outputs[rows, columns])
+    def _look(self, rotations: Sequence[int], pixels: Tensor, occupied: Tensor | None) -> Tensor:
+        """(V, rows, columns, 5) outputs, for faces that are rolled anticlockwise by each of the V `rotations`."""
 
-    def _outputs(self, pyramid: Pyramid, image_index: Tensor, squares: Tensor) -> Tensor:
-        crops = warp(pyramid, image_index, squares, CROP_SIZE, CROP_SIZE, CROP_EXTENT / CROP_SIZE)
+        def turned(plane: Tensor, turns: int) -> Tensor:
+            return plane.rot90(turns, (2, 3)).contiguous() if turns else plane
+
+        views = []
+        for turns in (degrees // 90 for degrees in rotations):
+            outputs = self.proposer(turned(pixels, -turns), None if occupied is None else turned(occupied, -turns))
+            views.append(turned(outputs, turns).permute(0, 2, 3, 1))
+        return torch.cat(views) if len(views) > 1 else views[0]
+
+    def _outputs(self, pyramid: Pyramid, proposals: Detections) -> Tensor:
+        crops = warp(pyramid, *proposals[:2], CROP_SIZE, CROP_SIZE, CROP_EXTENT / CROP_SIZE)
         return self.refiner(normalise_whole(crops)).flatten(1)
