@@ -301,6 +301,8 @@ def test_flags_follow_their_points_and_ones_alone_mean_labelled(run):
         ("l.csv", "scorer,A,A\nbodyparts,tip,tip\ncoords,x,y\n0,1,2\n", "predictions for a video"),
         ("l.csv", DLC.replace("30.5", "30,5"), "line 4: has more cells"),
         ("l.json", '{"shapes": [{"label": "a", "points": [[1]]}]}', "pairs of numbers"),
+        ("l.json", '{"shapes": [{"label": null, "points": [[1, 2]]}]}', "has no label"),
+        ("l.csv", DLC.replace("bodyparts", "parts"), "DeepLabCut's header"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_with_its_kind(name, text, cause):
@@ -308,6 +310,16 @@ def test_a_file_that_cannot_be_read_is_named_with_its_kind(name, text, cause):
     for path in (f"folder/{name}", *["folder"] * (not name.endswith("yaml"))):
         with pytest.raises(ValueError, match=f"{name}.*{cause}"):
             ftalign.read_dataset(path)
+
+
+@pytest.mark.parametrize(("encoding", "length"), [("utf-16", None), ("utf-8", 0), ("utf-8", 90)])
+def test_a_damaged_labelme_file_is_not_passed_over(encoding, length):
+    text = Path(labelme("a.json", points_of(0))).read_text()
+    Path("b.json").write_text(text[:length], encoding)
+    Path("settings.json").write_text('{"theme": "dark"}')
+    put("a.png")
+    with pytest.raises(ValueError, match=r"^b\.json: [^\n]*$"):
+        ftalign.read_dataset(".")
 
 
 def test_a_video_with_only_hdf5_labels_is_not_passed_over():

@@ -1,6 +1,7 @@
 """Long jobs: kills, shards, full disks and a device that runs out of memory."""
 
 import json
+import math
 import os
 import random
 import subprocess
@@ -106,7 +107,7 @@ def allocate(library):
 @pytest.mark.parametrize("library", [None, torch, np], ids=["gpu", "torch", "numpy"])
 def test_a_batch_that_runs_out_of_memory_is_split(aligner, portrait, monkeypatch, library):
     def cramped(stacks, *options):
-        if sum(stack.numel() for stack in stacks) > 150_000:
+        if sum(math.prod(stack.shape) for stack in stacks) > 150_000:
             allocate(library)
         return original(stacks, *options)
 

@@ -50,6 +50,7 @@ def read_dataset(
     check_split(paths, split)
     folder = None if pictures is None else Path(pictures)
     labels = _read_set(paths[0], folder, y_up, curves, split)
+    had_boxes = all(specimen.box for specimen in labels.specimens)
     for later in paths[1:]:
         labels.raise_problems()
         labels = corrected(labels, _read_corrections(later, folder, y_up, curves, split), str(later))
@@ -59,8 +60,8 @@ def read_dataset(
     labels.raise_problems()
     if unlabelled := [specimen.origin for specimen in labels.specimens if np.isfinite(specimen.points[:, 0]).sum() < 2]:
         labels.notes.append(f"{len(unlabelled)} objects with under two points are left out, from {unlabelled[0]} on")
-    if len(paths) > 1 and len({specimen.box is None for specimen in labels.specimens}) > 1:
-        labels.notes.append("only some of the objects have boxes, so none are used")
+    if had_boxes and not all(specimen.box for specimen in labels.specimens):
+        labels.notes.append("only some of the objects have boxes once they are corrected, so none are used")
     for note in labels.notes:
         warnings.warn(note, stacklevel=2)
     data = _as_dataset(*_laid_out(labels, layout), groups)

@@ -1,18 +1,21 @@
 """Which label files a name stands for, and what format they are in."""
 
+import codecs
 import os
 import re
+from itertools import islice
 from pathlib import Path
 
 from ftalign.data.labels import deeplabcut, yolo_folders
 from ftalign.data.labels.formats import FORMATS, Format, format_of
+from ftalign.data.tables import MAX_TITLE_ROWS
 from ftalign.io.folders import refuse_pipe, visible_files
 from ftalign.io.unsupported import refusal, unsupported
 
 SUFFIXES = ", ".join(dict.fromkeys(kind.suffix for kind in FORMATS.values()))
 # The bytes at a file's start that tell apart the formats of one ending.
 HEAD = 1 << 18
-DEEPLABCUT = re.compile(rb'^[ "]*bodyparts[ "]*[,;\t].*\s+[ "]*coords[ "]*[,;\t]', re.IGNORECASE | re.MULTILINE)
+DEEPLABCUT = re.compile(rb'^[ "]*coords[ ",;\t]+[xy][ ",;\t]+[xy]\b', re.IGNORECASE | re.MULTILINE)
 LABELME = re.compile(rb'"(shapes|imagePath|imageData)"\s*:', re.IGNORECASE)
 COCO = re.compile(rb'"(images|annotations|categories)"\s*:', re.IGNORECASE)
 XML_ROOT = rb"\A[^<]*(?:<[?!][^>]*>\s*)*<"
@@ -41,8 +44,7 @@ def format_in(file: Path) -> Format:
         raise ValueError(f"{file}: a label file's name must end in one of {SUFFIXES}{advice}")
     if kind.suffix not in (".csv", ".json", ".xml"):
         return kind
-    with refuse_pipe(file).open("rb") as source:
-        head = source.read(HEAD).replace(b"\r", b"\n")
+    head = _row_starts(file) if kind.suffix == ".csv" else _head(file)
     if kind.suffix == ".csv" and DEEPLABCUT.search(head):
         return FORMATS["dlc"]
     if suffix == ".json" and (key := LABELME.search(head)) and not COCO.search(head, 0, key.start()):
@@ -70,16 +72,31 @@ def find_labels(path: Path) -> tuple[Format, list[Path]]:
         return FORMATS["yolo"], [path]
     if tables := deeplabcut.project_files(path, below):
         return _one_set(path, [(file, format_in(file)) for file in tables], several=True)
-    if per_picture := [file for file, kind in files if kind.suffix == ".json" and _is_labelme(file)]:
-        # Once there are some, a damaged one is to be reported, and not passed over.
-        damaged = (file for file, kind in files if kind.suffix == ".json" and not file.stat().st_size)
-        return FORMATS["labelme"], [*per_picture, *damaged]
+    documents = [file for file, kind in files if kind.suffix == ".json"]
+    if per_picture := set(filter(_is_labelme, documents)):
+        # Among those, a damaged one is to be reported, and not passed over.
+        return FORMATS["labelme"], [file for file in documents if file in per_picture or not _starts_as_json(file)]
     if files:
         return _one_set(path, [(file, format_in(file)) for file, _ in files])
     if yolo_folders.looks_like_yolo(path):
         return FORMATS["yolo"], [path]
     known = next((f"; {file} {cause}" for file in below if (cause := unsupported(file))), "")
     raise ValueError(f"{path}: holds no label files ({SUFFIXES}){known}")
+
+
+def _head(file: Path) -> bytes:
+    with refuse_pipe(file).open("rb") as source:
+        return source.read(HEAD).removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n")
+
+
+def _row_starts(file: Path) -> bytes:
+    """A table of many animals has rows that are longer than any head."""
+    with refuse_pipe(file).open(encoding="latin-1") as source:
+        return "\n".join(line[:100] for line in islice(source, MAX_TITLE_ROWS + 4)).encode("latin-1")
+
+
+def _starts_as_json(file: Path) -> bool:
+    return bool(re.match(rb"\s*[\[{][^\0]", _head(file)))
 
 
 def _is_labelme(file: Path) -> bool:

@@ -32,6 +32,7 @@ from ftalign.io.picture_files import Fetched, PictureError, file_size
 
 # The release whose layout is written. Later ones read it.
 VERSION = "5.5.0"
+TYPES = ("point", "points", "rectangle", "polygon", "line", "linestrip", "circle", "mask", "oriented_rectangle")
 COVERED_FLAGS = ("occluded", "hidden")
 
 
@@ -76,8 +77,15 @@ def _shapes(listed: list[dict[str, Any]]) -> tuple[list[_Shape], list[_Shape], l
     points, outlines, others = [], [], []
     for fields in listed:
         corners, group = np.array(fields["points"], np.float64), fields.get("group_id")
-        label, group = str(fields["label"]).strip(), None if group in (None, "") else str(group)
+        label, group = (
+            "" if fields["label"] is None else str(fields["label"]).strip(),
+            None if group in (None, "") else str(group),
+        )
         kind = str(fields.get("shape_type") or ("point" if len(corners) == 1 else "polygon")).strip().lower()
+        if kind not in TYPES and len(corners) == 1:
+            raise ValueError(f"the shape {label!r} has the unknown shape_type {kind!r}")
+        if kind in ("point", "points") and not label:
+            raise ValueError(f"the point at {fields['points']} has no label")
         if kind not in ("point", "points", "rectangle", "polygon"):
             others.append(kind)
         elif corners.ndim != 2 or corners.shape[1] != 2 or not np.isfinite(corners).all():
@@ -118,6 +126,7 @@ def _objects(points: list[_Shape], outlines: list[_Shape]) -> Iterator[tuple[lis
     rectangles = [outline for outline in outlines if outline.kind == "rectangle"]
     owned = {outline.group: outline for outline in rectangles if outline.group and outline.group in groups}
     free = [outline for outline in rectangles if outline.group not in owned]
+    corners = np.reshape([outline.box() for outline in free], (-1, 2, 1, 2))
     polygons = [outline for outline in outlines if outline.kind == "polygon"]
     for group, members in groups.items():
         if group is None and (sorted_out := _by_outline(members, free)):
@@ -130,7 +139,7 @@ def _objects(points: list[_Shape], outlines: list[_Shape]) -> Iterator[tuple[lis
                 "and each object a group ID"
             )
         else:
-            yield members, owned.get(group or "") or _round(members, free)
+            yield members, owned.get(group or "") or _round(members, free, corners)
 
 
 def _repeated(points: Sequence[_Shape]) -> list[str]:
@@ -149,11 +158,13 @@ def _by_outline(points: list[_Shape], outlines: list[_Shape]) -> list[tuple[list
     return [(members, box) for members, box in objects if members] if clear else []
 
 
-def _round(points: list[_Shape], outlines: list[_Shape]) -> _Shape | None:
-    """The smallest of the outlines that hold the most points, if that is over half."""
+def _round(points: list[_Shape], rectangles: list[_Shape], corners: np.ndarray) -> _Shape | None:
+    """The smallest of the rectangles that hold the most points, if that is over half. `corners` is (N, 2, 1, 2)."""
     places = np.array([point.points for point in points])
-    ranks = [(outline.holds(places).sum(), -np.ptp(outline.points, axis=0).prod()) for outline in outlines]
-    return outlines[ranks.index(max(ranks))] if ranks and 2 * max(ranks)[0] > len(points) else None
+    held = ((places >= corners[:, 0]) & (places <= corners[:, 1])).all(2).sum(1)
+    if 2 * held.max(initial=0) <= len(points):
+        return None
+    return rectangles[np.where(held == held.max(), np.diff(corners, axis=1).prod((1, 2, 3)), np.inf).argmin()]
 
 
 def _object(picture: Specimen, points: list[_Shape], outline: _Shape | None) -> Labels:

@@ -11,6 +11,8 @@ from ftalign.data.labels.specimens import Labels, Specimen, joined
 # Distances between centres, in the larger object's widths. At the first, two labels are of one object whatever their
 # IDs say. Up to the second, they are if nothing says otherwise.
 SAME_PLACE, NEAR = 0.1, 0.5
+# Every pair of a picture's objects is compared.
+MOST_PAIRS = 2000**2
 
 
 def centre_distances(first: Sequence[Specimen], second: Sequence[Specimen]) -> np.ndarray:
@@ -47,6 +49,10 @@ def corrected(earlier: Labels, later: Labels, name: str) -> Labels:
     ids, replaced = {specimen.id for specimen in specimens} - {None}, 0
     for file, rows in after.items():
         old, new = [specimens[row] for row in before.get(file, ())], [usable[row] for row in rows]
+        if len(old) * len(new) > MOST_PAIRS:
+            raise ValueError(
+                f"{name}: cannot match {len(new)} objects with {len(old)} in {file}; correct them in place"
+            )
         pairs = cheapest_pairs(_costs(old, new, ids, lone)) if old else {}
         for number, specimen in enumerate(new):
             if number in pairs:
