@@ -205,6 +205,17 @@ def test_eval_measures_on_val_and_align_writes_each_format(run, clean):
     assert (json.loads(outcome.out)["nme"] < 3, "val split" in outcome.err) == (True, True)
 
 
+@pytest.mark.parametrize("kind", ["dlc", "yolo", "labelme"])
+def test_a_picture_without_a_result_gets_no_label(run, kind):
+    Path("boxes.csv").write_text("image,x1,y1,x2,y2\nB.JPG,5,5,35,35\n")
+    for status, options in enumerate(([], ["--boxes", "boxes.csv", "--min-quality", "1"])):
+        output = f"out{status}" + ".csv" * (kind == "dlc")
+        assert run("align", "photos/sub", "-o", output, "--format", kind, *options).status == status
+        assert not list(Path().glob("out?/labels"))
+        with pytest.raises((ValueError, FileNotFoundError), match=r"no label|not found|No such"):
+            ftalign.read_dataset(output)
+
+
 def test_labelme_points_go_by_their_labels():
     for name in "abc":
         put(f"shots/{name}.png")
@@ -241,8 +252,10 @@ def test_a_picture_that_is_only_embedded_serves_everywhere(run, clean):
     embedded = base64.b64encode(content := Path("photos/a.png").read_bytes()).decode()
     shapes = [shape(str(number + 1), point) for number, point in enumerate(clean.points[0].tolist())]
     labelme("only/face.json", shapes, imageData=embedded, imageWidth=512, imageHeight=600)
-    assert json.loads(run("eval", "only").out)["nme"] < 3
-    assert len(run("align", "only/face.json").records[0]["faces"]) == 1
+    outcome = run("eval", "only", "only/face.json")
+    assert (json.loads(outcome.out)["nme"] < 3, "replaces 1 objects and adds 0" in outcome.err) == (True, True)
+    assert len(run("align", "only/face.json", "--draw", "drawn").records[0]["faces"]) == 1
+    assert Image.open("drawn/face.png").size == (512, 600)
     for output, kind, picture in (("l.csv", "csv", "l/face.png"), ("y", "yolo", "y/images/train/face.png")):
         assert run("convert", "only", "-o", output, "--format", kind).status == 0
         assert Path(picture).read_bytes() == content

@@ -66,7 +66,7 @@ def align(
     share, doubtful = Shard.read(shard), DoubtfulPictures()
     sources = gather_sources(inputs or [], listing, boxes, draw)
     pictures, output = sources.pictures[share.number :: share.total], output and share.output(output)
-    everywhere = drawing_paths(sources.pictures, draw) if draw else {}
+    everywhere = drawing_paths(sources, draw) if draw else {}
     drawings, reads = {name: everywhere[name] for name in pictures if name in everywhere}, [*sources.files(), model]
     file, drawn = None if is_stream(output) else output, list(set(drawings.values()))
     files = list({file, *(earlier_files(file, whole_format, pictures) if whole_format else ())}) if file else []

@@ -52,9 +52,7 @@ def as_specimens(image: str, faces: Faces, listed: Sequence[Specimen] = ()) -> l
     specimens = [as_specimen(image, image, face, faces.layout.optional) for face in face_records(faces)]
     if not specimens:
         return []
-    # The closest pairs come first. Specimens without points go to the fits that are left, in order.
-    distances = centre_distances(listed, specimens)
-    rows = cheapest_pairs(np.where(distances >= SAME_OBJECT, np.inf, np.fmin(distances, SAME_OBJECT)))
+    rows = _match(listed, specimens) if listed else {}
     # A specimen without points stands for its picture, and so does its scale.
     scale = next((specimen.scale for specimen in listed if np.isnan(specimen.points).all()), None) or file_scale(image)
     for number, specimen in enumerate(specimens):
@@ -66,6 +64,12 @@ def as_specimens(image: str, faces: Faces, listed: Sequence[Specimen] = ()) -> l
             specimen.columns = _descriptive_columns(source) | specimen.columns
     name_specimens(specimens, {specimen.id for specimen in listed})
     return specimens
+
+
+def _match(listed: Sequence[Specimen], fits: Sequence[Specimen]) -> dict[int, int]:
+    """The closest pairs first. Specimens without points go to the fits that are left, in order."""
+    distances = centre_distances(listed, fits)
+    return cheapest_pairs(np.where(distances >= SAME_OBJECT, np.inf, np.fmin(distances, SAME_OBJECT)))
 
 
 def _descriptive_columns(specimen: Specimen) -> dict[str, str]:

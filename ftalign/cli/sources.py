@@ -121,9 +121,9 @@ def _listed(listing: Path) -> Iterator[str]:
             yield tidied
 
 
-def drawing_paths(pictures: Sequence[str], folder: Path) -> dict[str, Path]:
+def drawing_paths(sources: Sources, folder: Path) -> dict[str, Path]:
     """Each picture's place below `folder`, which mirrors the pictures' folders so that equal names stay apart."""
-    names = list(filter(os.path.isfile, pictures))
+    names = [name for name in sources.pictures if sources.picture(name) != name or os.path.isfile(name)]  # noqa: PTH113
     places = dict(zip(names, mirrored_paths(names), strict=True))
     taken, paths = set(places.values()), {}
     for name, path in places.items():

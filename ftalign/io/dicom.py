@@ -87,5 +87,5 @@ def _stored_values(header: Any) -> np.ndarray:
     except (RuntimeError, NotImplementedError) as error:
         raise DicomError(
             f"its pixels are compressed as {header.file_meta.TransferSyntaxUID.name}, and no installed decoder reads "
-            "them; pip install 'pylibjpeg[all]' or python-gdcm, or save the file uncompressed"
+            "them; unless they are damaged, pip install 'pylibjpeg[all]' or python-gdcm, or save the file uncompressed"
         ) from error

@@ -20,6 +20,11 @@ PICTURE_SUFFIXES = DICOM_SUFFIXES | frozenset(
 DICOM_PREAMBLE, DICOM_START = 128, 132
 
 
+def absolute(path: str | PathLike[str]) -> Path:
+    """Without .. in it, and with its links as they are."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def is_picture_name(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
 
@@ -87,6 +92,14 @@ def visible_files(folder: Path) -> Iterator[Path]:
             waiting += [(path / name, is_folder, within) for name, is_folder in sorted(children, reverse=True)]
 
 
+def all_visible_files(folder: Path) -> list[Path]:
+    """As `visible_files`, but a folder that cannot be listed raises, so that its labels are not left out unnoticed."""
+    below = list(visible_files(folder))
+    for unreadable in filter(Path.is_dir, below):
+        os.scandir(unreadable).close()
+    return below
+
+
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
@@ -118,7 +131,7 @@ def find_pictures(argument: str, passed_over: list[Path]) -> Iterator[Path]:
 
 def mirrored_paths(names: Sequence[str]) -> list[Path]:
     """Each file's path from the deepest folder that holds them all, so that equal names stay apart."""
-    return [Path(*parts) for parts in below_common_folder([Path(os.path.abspath(name)) for name in names])]  # noqa: PTH100
+    return [Path(*parts) for parts in below_common_folder(list(map(absolute, names)))]
 
 
 def below_common_folder(paths: Sequence[PurePath]) -> list[tuple[str, ...]]:

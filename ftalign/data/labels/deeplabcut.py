@@ -4,7 +4,6 @@ A row starts with its picture's path from the project's folder, in one cell or i
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -18,6 +17,7 @@ from ftalign.data.labels.documents import MALFORMED, read_yaml
 from ftalign.data.labels.placing import Files, encoded, seen_from
 from ftalign.data.labels.specimens import Labels, Specimen, as_points, number_text, parse_number
 from ftalign.data.tables import Table, csv_text, from_text_cell, name_cell, read_table, text_cell
+from ftalign.io.folders import absolute
 
 FOLDER, PREFIX, SETTINGS = "labeled-data", "CollectedData_", "config.yaml"
 # The individual whose parts belong to no animal, such as the corners of an arena.
@@ -51,7 +51,7 @@ def project_files(folder: Path, below: Sequence[Path]) -> list[Path]:
 
 def _project(folder: Path) -> Path | None:
     """The project whose labelled data are in this folder, or whose video this folder is of."""
-    folder = Path(os.path.abspath(folder))  # noqa: PTH100
+    folder = absolute(folder)
     return next((place.parent for place in (folder, folder.parent) if place.name == FOLDER), None)
 
 
@@ -142,7 +142,7 @@ def _picture_folder(table: Path, written: PurePosixPath) -> Path:
     """A path from the project's folder, as one from the table's. Any other stays as it is."""
     if FOLDER not in written.parts or (table.parent / written).is_dir():
         return Path(written)
-    tail, home = Path(*written.parts[written.parts.index(FOLDER) :]), Path(os.path.abspath(table.parent))  # noqa: PTH100
+    tail, home = Path(*written.parts[written.parts.index(FOLDER) :]), absolute(table.parent)
     found = next((above / tail for above in (home, *home.parents) if (above / tail).is_dir()), None)
     return Path() if found == home else found or Path(written)
 

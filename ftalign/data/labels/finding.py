@@ -1,7 +1,6 @@
 """Which label files a name stands for, and what format they are in."""
 
 import codecs
-import os
 import re
 from itertools import islice
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from ftalign.data.labels import deeplabcut, yolo_folders
 from ftalign.data.labels.formats import FORMATS, Format, format_of
 from ftalign.data.tables import MAX_TITLE_ROWS
-from ftalign.io.folders import refuse_pipe, visible_files
+from ftalign.io.folders import all_visible_files, refuse_pipe
 from ftalign.io.unsupported import refusal, unsupported
 
 SUFFIXES = ", ".join(dict.fromkeys(kind.suffix for kind in FORMATS.values()))
@@ -62,9 +61,7 @@ def find_labels(path: Path) -> tuple[Format, list[Path]]:
     if not path.is_dir():
         path.stat()
         return format_in(path), [path]
-    below = list(visible_files(path))
-    for unreadable in filter(Path.is_dir, below):
-        os.scandir(unreadable).close()  # Raises, so that its labels are not left out unnoticed.
+    below = all_visible_files(path)
     files = [(file, kind) for file in below if (kind := format_of(file)) and kind is not FORMATS["yolo"]]
     if any(kind.single for _, kind in files):
         return _one_set(path, [(file, kind) for file, kind in files if kind.single])

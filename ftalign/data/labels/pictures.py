@@ -1,6 +1,5 @@
 """Finding the pictures that label files name, even after they have moved or come from another computer."""
 
-import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -10,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ftalign.io.folders import is_picture, visible_files, without_ending
+from ftalign.io.folders import absolute, is_picture, visible_files, without_ending
 
 # Where COCO sets keep their pictures, seen from the folder of their annotations.
 NEIGHBOURS = ("../images",)
@@ -29,13 +28,9 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100
-
-
 def _likeness(folder: Path, written: Sequence[str]) -> int:
     """How many of their last folders two paths share."""
-    pairs = zip(reversed(_absolute(folder).parts), reversed(written), strict=False)
+    pairs = zip(reversed(absolute(folder).parts), reversed(written), strict=False)
     return len(list(takewhile(lambda pair: _folded(pair[0]) == _folded(pair[1]), pairs)))
 
 
@@ -72,7 +67,7 @@ class PictureFinder:
                 self.found[mention] = path
         if lacking := [group for group in groups.values() if not group.keys() <= self.found.keys()]:
             written_as = {mention: written for group in groups.values() for mention, written in group.items()}
-            self._owners = {_absolute(path): written_as[mention] for mention, path in self.found.items()}
+            self._owners = {absolute(path): written_as[mention] for mention, path in self.found.items()}
             for group in lacking:
                 self._relocate(group)
 
@@ -80,7 +75,7 @@ class PictureFinder:
     def _by_name(self) -> dict[str, list[Path]]:
         """Pictures under their names, with and without the suffix."""
         roots = [self.pictures] if self.pictures else [self.folder, *(self.folder / near for near in NEIGHBOURS)]
-        files = {_absolute(file): file for root in roots if root.is_dir() for file in visible_files(root)}
+        files = {absolute(file): file for root in roots if root.is_dir() for file in visible_files(root)}
         index = defaultdict(list)
         for file in filter(is_picture, files.values()):
             for name in {file.name, without_ending(file).name}:
@@ -92,7 +87,7 @@ class PictureFinder:
         files = self._by_name.get(_folded(name), [])
         if folder is None:
             return files
-        files = [file for file in files if file.parent == folder or _absolute(file.parent) == _absolute(folder)]
+        files = [file for file in files if file.parent == folder or absolute(file.parent) == absolute(folder)]
         return [file for file in files if name in (file.name, file.stem)] or files
 
     def _written(self, mention: Mention) -> PurePosixPath:
@@ -130,7 +125,7 @@ class PictureFinder:
         first = next(iter(group))
         names, folder = {written.name for written in group.values()}, group[first].parent
         stayed = {written.name for mention, written in group.items() if mention in self.found}
-        homes, was = [], (*_absolute(first.label.parent).parts, *folder.parts) if first.single else folder.parts
+        homes, was = [], (*absolute(first.label.parent).parts, *folder.parts) if first.single else folder.parts
         # A picture that is gone from its folder must not be replaced by another folder's of the same name.
         emptied = bool(folder.parts) and not self.pictures and (first.label.parent / folder).is_dir()
         if not stayed and not emptied:
@@ -151,7 +146,7 @@ class PictureFinder:
                 if cause := self._refusal(mention, written, files):
                     self.causes[mention] = cause
                 else:
-                    self.found[mention], self._owners[_absolute(files[0])] = files[0], written
+                    self.found[mention], self._owners[absolute(files[0])] = files[0], written
                     moved.append((str(written), files[0]))
         if moved and not self.pictures:
             example = "{!r} is taken to be {}".format(*moved[0])
@@ -169,6 +164,6 @@ class PictureFinder:
                 if namesakes
                 else f"{cause}; {ADVICE}"
             )
-        if (owner := self._owners.get(_absolute(files[0]), written)).parent != written.parent:
+        if (owner := self._owners.get(absolute(files[0]), written)).parent != written.parent:
             return f"the pictures {str(owner)!r} and {name!r} cannot both be {files[0]}"
         return None

@@ -156,7 +156,8 @@ class Labels:
     def in_order(self, names: Sequence[str]) -> Labels:
         """With the points of these names, of which it may lack some."""
         places = {name: place for place, name in enumerate(self.point_names())}
-        return self if list(names) == list(places) else self.select([places.get(name, -1) for name in names], names)
+        same = list(names) == list(self.point_names())
+        return self if same else self.select([places.get(name, -1) for name in names], names)
 
     def read_sizes(self) -> None:
         """Once for each picture, and while its name still leads to it."""
@@ -194,7 +195,9 @@ def joined(parts: Sequence[Labels]) -> Labels:
         raise ValueError(f"the objects do not call their points alike: there are {len(counts)} names, as {examples}")
     if named:
         fullest = max(named, key=len)
-        whole.names = fullest if len(fullest) == len(counts) else in_number_order(dict.fromkeys([*fullest, *counts]))
+        whole.names = (
+            fullest if len(set(fullest)) == len(counts) else in_number_order(dict.fromkeys([*fullest, *counts]))
+        )
     for part in parts:
         part = part.in_order(whole.names) if whole.names and part.names else part
         whole.specimens += part.specimens

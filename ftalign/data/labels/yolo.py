@@ -3,7 +3,6 @@
 All are fractions of the upright picture's width and height.
 """
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -17,6 +16,7 @@ from ftalign.data.labels.placing import Files, distinct_stems, encoded, label_st
 from ftalign.data.labels.specimens import IN_VIEW, Axes, Labels, Specimen, parse_number
 from ftalign.data.labels.yolo_folders import SPLITS, YAML_SUFFIXES, Pairs, YoloSet, find_set, split_called
 from ftalign.data.tables import read_text
+from ftalign.io.folders import absolute
 from ftalign.io.picture_files import Fetched, as_png, file_content
 from ftalign.shapes.boxes import OVERHANG
 
@@ -51,7 +51,7 @@ def read(path: Path, split: str | None = None) -> Labels:
 
 
 def _name(picture: Path, folder: Path) -> str:
-    return str(picture.relative_to(folder) if picture.is_relative_to(folder) else os.path.abspath(picture))  # noqa: PTH100
+    return str(picture.relative_to(folder) if picture.is_relative_to(folder) else absolute(picture))
 
 
 def _chosen(path: Path, found: YoloSet, split: str | None, notes: list[str]) -> Pairs:
@@ -178,7 +178,9 @@ def files(labels: Labels, path: Path, pictures: Sequence[str]) -> Files:
     written: Files = {}
     labels.read_sizes()
     for (image, specimens), stem in zip(together.items(), distinct_stems(together, stems), strict=True):
-        written[root / "labels" / f"{stem}.txt"] = encoded("".join(map(_line, specimens)))
+        if not (text := "".join(map(_line, specimens))):  # An empty file would say that the picture shows no object.
+            continue
+        written[root / "labels" / f"{stem}.txt"] = encoded(text)
         source: str | Fetched = specimens[0].embedded or image
         if in_place and stem != str(stems[image]):
             raise ValueError(f"{image}: would share its YOLO label file with a picture of another ending")

@@ -1,6 +1,5 @@
 """The files of a YOLO set. A picture below `images` has its labels at the same place below `labels`."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ftalign.data.labels.documents import read_yaml
 from ftalign.data.tables import read_text
-from ftalign.io.folders import is_picture_name, visible_files
+from ftalign.io.folders import absolute, all_visible_files, is_picture_name
 
 YAML_SUFFIXES = (".yaml", ".yml")
 # What the folders and keys of each split are called.
@@ -41,7 +40,9 @@ def split_called(folder: str) -> str | None:
 def settings_in(folder: Path) -> Path | None:
     """The folder's YAML file of a pose set."""
     files = sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in YAML_SUFFIXES and file.is_file())
-    files = [file for file in files if b"kpt_shape" in file.read_bytes().lower()]
+    # A model's settings have a kpt_shape too.
+    texts = {file: file.read_bytes().lower() for file in files}
+    files = [file for file, text in texts.items() if b"kpt_shape" in text and b"backbone:" not in text]
     if len(files) > 1:
         raise ValueError(f"{folder}: holds several sets of labels, such as {files[0]} and {files[1]}; name one")
     return files[0] if files else None
@@ -60,7 +61,7 @@ def find_set(path: Path) -> YoloSet:
     """From its YAML file, its folder, or a folder within it, which stands for the labels or pictures that it holds."""
     file = settings_in(path) if path.is_dir() else path
     whole = file is not None
-    for above in () if whole else _absolute(path).parents[:DEPTH]:
+    for above in () if whole else absolute(path).parents[:DEPTH]:
         file = file or settings_in(above)
     found = YoloSet(file, read_yaml(file) if file else {}, {}, {})
     for key, split in SPLITS.items():
@@ -74,8 +75,8 @@ def find_set(path: Path) -> YoloSet:
     elif not found.splits and not found.faults:
         _keep_below(path if path.is_dir() else path.parent, found)
     # Where train is the folder above val, that would take it in. Some sets name one folder for both on purpose.
-    held_out = {_absolute(label) for split, pairs in found.splits.items() if split != "train" for label in pairs}
-    if rest := {key: value for key, value in found.splits.get("train", {}).items() if _absolute(key) not in held_out}:
+    held_out = {absolute(label) for split, pairs in found.splits.items() if split != "train" for label in pairs}
+    if rest := {key: value for key, value in found.splits.get("train", {}).items() if absolute(key) not in held_out}:
         found.splits["train"] = rest
     return found
 
@@ -83,22 +84,18 @@ def find_set(path: Path) -> YoloSet:
 def _keep_below(folder: Path, found: YoloSet) -> None:
     """Where the settings do not list the folder's labels, the names of its folders say which split they are of."""
     below = _pairs_below(folder)
-    listed = {_absolute(label): split for split, pairs in found.splits.items() for label in pairs}
+    listed = {absolute(label): split for split, pairs in found.splits.items() for label in pairs}
     found.splits.clear()
     found.faults.clear()
-    depth = len(_absolute(folder).parts)
+    depth = len(absolute(folder).parts)
     for label, picture in below.items():
-        named = filter(None, map(split_called, _absolute(label).parent.parts[depth:]))
-        found.splits.setdefault(listed.get(_absolute(label)) or next(named, "train"), {})[label] = picture
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100
+        named = filter(None, map(split_called, absolute(label).parent.parts[depth:]))
+        found.splits.setdefault(listed.get(absolute(label)) or next(named, "train"), {})[label] = picture
 
 
 def _swapped(folder: Path, old: str, new: str) -> Path:
     """With the last folder called `old` called `new`, if there is one."""
-    for parts in (folder.parts, _absolute(folder).parts):
+    for parts in (folder.parts, absolute(folder).parts):
         if places := [place for place, part in enumerate(parts) if part == old]:
             return Path(*parts[: places[-1]], new, *parts[places[-1] + 1 :])
     return folder
@@ -124,9 +121,7 @@ def _pairs_below(folder: Path) -> Pairs:
 
 
 def _label_files(folder: Path) -> list[Path]:
-    below = list(visible_files(folder))
-    for unreadable in filter(Path.is_dir, below):
-        os.scandir(unreadable).close()  # Raises, so that its labels are not left out unnoticed.
+    below = all_visible_files(folder)
     files = [file for file in below if file.suffix.lower() == ".txt" and not NOT_LABELS.fullmatch(file.name)]
     # Lists of pictures, such as train.txt, lie outside the folder of labels.
     return [file for file in files if "labels" in file.relative_to(folder).parts] or files
