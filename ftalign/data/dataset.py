@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ftalign.display.markup import facts, thumbnail
 from ftalign.io.images import Picture, listed, picture_size, read_grey
+from ftalign.io.picture_files import Fetched
 from ftalign.shapes import rotation, similarity
 from ftalign.shapes.boxes import OVERHANG, as_boxes, check_boxes, check_in_pixels
 from ftalign.shapes.distribution import complete_shapes, mean_shape
@@ -217,6 +218,8 @@ class Dataset:
 
     def name(self, index: int) -> str:
         image = self.images[index]
+        if isinstance(image, Fetched):
+            return image.name
         return fspath(image) if isinstance(image, str | PathLike) else f"images[{index}]"
 
     def read_picture(self, index: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Measuring a model on labelled data."""
 
 from os import PathLike
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.data.dataset import Dataset
+from ftalign.data.labels.finding import held_out_split
 from ftalign.data.reading import read_dataset
 from ftalign.evaluation.label_checks import refuse_flipped
 from ftalign.evaluation.report import Report
@@ -36,7 +38,9 @@ def evaluate(aligner: AlignerLike, data: Dataset | str | PathLike[str]) -> Repor
     >>> ftalign.evaluate(aligner, data).found
     100.0
     """
-    data = _in_the_models_layout(aligner, data if isinstance(data, Dataset) else read_dataset(data))
+    data = _in_the_models_layout(
+        aligner, data if isinstance(data, Dataset) else read_dataset(data, split=held_out_split(Path(data)))
+    )
     data.check_usable(every_point=False)
     model, detected_errors = aligner.model, None
     transforms = similarity.fit_or_reflect(model.landmarks.mean.cpu(), data.completed)

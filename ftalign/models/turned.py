@@ -22,7 +22,7 @@ SLIGHT_TURN = (12.0, 20.0)
 # Of two fits, each counts in proportion to this negative power of its estimated error.
 TRUST = 6.0
 BOX_SHARE = 0.3
-POSE_NOISE = 0.1
+POSE_NOISE = 0.07
 
 
 class Turns(NamedTuple):

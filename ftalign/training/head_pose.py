@@ -18,7 +18,7 @@ from ftalign.training.random import Random
 FEWEST_POSES = 10
 # In degrees of yaw.
 FORWARD = 25
-UNITS, PENALTY = 96, 0.03
+UNITS, PENALTY = 24, 0.005
 
 
 def posed(data: Dataset) -> Dataset:

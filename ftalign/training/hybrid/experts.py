@@ -33,7 +33,7 @@ def fit_experts(
     columns = []
     together = rows_per_chunk(moves.device, moves.shape[1] * 8)
     for points in (slice(first, first + together) for first in range(0, len(moves), together)):
-        linear = descriptors[:, points].transpose(0, 1).float().sub_(centre[points])
+        linear = descriptors[:, points].transpose(0, 1) - centre[points]
         rectified = torch.baddbmm(thresholds[points], linear, directions[points]).relu_()
         columns.append(folded_ridge(torch.cat([linear, rectified], 2), moves[points], Rows(weights[points]), penalty))
     solution, bias, votes = (torch.cat(column) for column in zip(*columns, strict=True))
