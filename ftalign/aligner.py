@@ -204,8 +204,8 @@ class Aligner:
 
     def _run(self, pictures: Pictures, search: Search, boxes: GivenBoxes | None, with_points: bool) -> Faces:
         runner, total, results = Runner(self.model, self.compiled, search, with_points), len(pictures), []
-        batches = pictures.batches(self.device, runner.workers(total), 0 if boxes else runner.finest_level())
-        for result in runner.run(uploaded_ahead(batches, self.device) if total > 1 else batches, boxes, total):
+        batches = pictures.batches(self.device, workers := runner.workers(total), 0 if boxes else runner.finest_level())
+        for result in runner.run(uploaded_ahead(batches, self.device) if total > 1 else batches, boxes, workers):
             if result.error is not None:
                 raise named(result.error, pictures.name(result.first))
             results.append(result)

@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +18,13 @@ from PIL import Image
 
 import ftalign
 from benchmarks.timing import on_threads
-from ftalign.backend import chunks
+from ftalign.backend import chunks, memory, precision, transfer
 from ftalign.io.images import read_grey
 from ftalign.pipeline import batches, neighbourhoods
 from ftalign.pipeline.boxes import given_boxes
 from ftalign.pipeline.runner import Runner
 from ftalign.pipeline.selection import best_rows
-from ftalign.pipeline.threads import Task, ordered_map, worker_pool
+from ftalign.pipeline.threads import Task, decoding_pool, ordered_map, worker_pool
 
 BOX = [170.0, 155.0, 360.0, 340.0]
 
@@ -198,6 +199,75 @@ def test_the_callers_torch_settings_do_not_change_results(aligner, portrait, cle
         torch.set_default_dtype(torch.float32)
     assert_same(faces, clean)
     assert faces.points.mul_(2).dtype == torch.float32
+
+
+def precision_settings():
+    return [setting.fp32_precision for setting in precision.SETTINGS]
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_reduced_precision_is_off_until_the_last_call_ends(aligner, portrait, clean, older):
+    try:
+        if older:
+            torch.set_float32_matmul_precision("medium")
+        else:
+            torch.backends.fp32_precision = "tf32"
+        chosen, first, second = precision_settings(), precision.full_precision(), precision.full_precision()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert (precision_settings(), torch.backends.cuda.matmul.allow_tf32) == (["ieee"] * 3, False)
+        second.__exit__(None, None, None)
+        assert_same(aligner(portrait), clean, 0.001)
+        assert precision_settings() == chosen != ["ieee"] * 3
+        torch.backends.fp32_precision = "none"
+        assert torch.get_float32_matmul_precision() == ("medium" if older else "highest")
+    finally:
+        torch.backends.fp32_precision = "none"
+        precision._restore(precision.Saved(["none"] * 3, "highest"))
+
+
+def test_a_batch_size_that_fitted_is_remembered_for_a_while(device, monkeypatch):
+    aligner, tried, room, run = ftalign.load(device=device), [], [0], Runner._run
+
+    def cramped(runner, batch, boxes):
+        tried.append(len(batch.stacks))
+        if tried[-1] > room[0]:
+            raise torch.OutOfMemoryError
+        return run(runner, batch, boxes)
+
+    monkeypatch.setattr(Runner, "_run", cramped)
+    monkeypatch.setattr(memory, "PATIENCE", 4)
+    for room[0], expected in ((2, [8, 4, 2, 2, 2, 2]), (2, [2, 2, 2, 2]), *[(8, [4, 4])] * 5, (8, [8])):
+        tried.clear()
+        with on_threads(1):
+            assert aligner([np.zeros((9, 9), np.uint8)] * 8, [None] * 8).num_images == 8
+        assert tried == expected
+
+
+@given(st.integers(1, 700), st.integers(1, 4), st.integers(1, 300))
+def test_workers_get_equally_many_batches(total, workers, most):
+    pictures = [np.empty((5, 2))] * total
+    lengths = list(map(len, batches.decoded_batches(pictures, batches.Limits(10 * most, 256, total, workers))))
+    loads = [sum(lengths[worker::workers]) for worker in range(workers)]
+    assert (sum(lengths), max(lengths) <= min(most, 256)) == (total, True)
+    assert max(loads) <= total / workers + len(lengths)
+
+
+def test_torchruns_ranks_decode_on_their_share_of_the_cores(monkeypatch):
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 12)
+    with on_threads(1):
+        assert decoding_pool() is None
+        monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+        assert decoding_pool()._max_workers == 3
+        monkeypatch.setattr(multiprocessing, "parent_process", lambda: "a rank")
+        assert decoding_pool() is None
+
+
+def test_each_stream_has_its_own_cached_tensors(monkeypatch):
+    streams, cached = iter("aab"), transfer.StreamCache(lambda name, device: object(), 4)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: next(streams))
+    first, again, other = (cached("table", torch.device("cuda")) for _ in range(3))
+    assert first is again is not other
 
 
 def test_threads_share_an_aligner(aligner, portrait, clean):

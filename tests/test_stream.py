@@ -3,6 +3,10 @@ from itertools import count, islice
 import numpy as np
 import pytest
 from helpers import assert_same
+from PIL import Image
+
+import ftalign
+from benchmarks.timing import on_threads
 
 BOX = [170, 160, 350, 335]
 
@@ -45,3 +49,16 @@ def test_bad_options_raise_before_any_picture_is_read(aligner):
         aligner.stream([], min_size=1)
     with pytest.raises(ValueError, match="batch_size"):
         aligner.stream([], 0)
+
+
+@pytest.mark.parametrize("form", [list, iter])
+def test_several_threads_stream_what_one_does(portrait, tmp_path, form):
+    aligner, small = ftalign.load(device="cpu"), portrait[::3, ::3]
+    Image.fromarray(small).save(path := tmp_path / "a.bmp")
+    sources = [small, path, "gone.jpg", (small, [np.divide(BOX, 3)]), small[:9]] * 3
+    results = []
+    for threads in (1, 3):
+        with on_threads(threads):
+            results.append(list(aligner.stream(form(sources), 2)))
+    assert [result.error is None for result in results[1]] == [True, True, False, True, True] * 3
+    assert_same(*(ftalign.Faces.cat(result.faces for result in some) for some in results))

@@ -8,6 +8,8 @@ from functools import cache
 
 import torch
 
+from ftalign.backend.precision import full_precision
+
 _IMPORTED_BY = os.getpid()
 
 
@@ -34,6 +36,14 @@ def has_gpu_to_itself(device: torch.device | str | None) -> bool:
     return processes <= (torch.cuda.device_count() if str(device or "cuda") == "cuda" else 1)
 
 
+def cores_of_rank() -> int:
+    """This process's share of the cores if torchrun started it, which sets `OMP_NUM_THREADS` to 1. Otherwise 1."""
+    # A rank's own workers inherit its environment.
+    if "LOCAL_WORLD_SIZE" not in os.environ or multiprocessing.parent_process() or os.getpid() != _IMPORTED_BY:
+        return 1
+    return max(1, (os.process_cpu_count() or 1) // int(os.environ["LOCAL_WORLD_SIZE"]))
+
+
 @cache
 def _prepare_process() -> None:
     if multiprocessing.parent_process() is not None:
@@ -51,5 +61,5 @@ def computing(device: torch.device) -> Iterator[None]:
         torch.set_num_threads(1)
     _prepare_process()
     casting = torch.is_autocast_enabled(device.type)
-    with torch.no_grad(), torch.autocast(device.type, enabled=False) if casting else nullcontext():
+    with full_precision(), torch.no_grad(), torch.autocast(device.type, enabled=False) if casting else nullcontext():
         yield

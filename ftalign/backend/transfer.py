@@ -1,7 +1,8 @@
 """Moving data to a device without waiting for it."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,6 +16,22 @@ def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
         # A copy from ordinary memory would wait for all the work that the GPU has been given.
         return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
     return tensor.to(device)
+
+
+class StreamCache[Result]:
+    """An LRU cache for a function whose last argument is a device, and which returns tensors on it.
+
+    Each CUDA stream has entries of its own. Another's might not be written yet, or be reused while this one reads.
+    """
+
+    def __init__(self, function: Callable[..., Result], size: int) -> None:
+        self._kept = lru_cache(size)(lambda stream, *arguments: function(*arguments))
+        self.cache_clear = self._kept.cache_clear
+
+    def __call__(self, *arguments: Hashable) -> Result:
+        device = cast(torch.device, arguments[-1])
+        on_stream = device.type == "cuda" and torch.cuda.is_initialized()
+        return self._kept(torch.cuda.current_stream(device) if on_stream else None, *arguments)
 
 
 def share(array: np.ndarray | Tensor) -> Tensor:

@@ -77,7 +77,7 @@ class Framing:
             template = self.template - torch.from_numpy(middle).float()
         elif layout.five_points:
             scale = min(self.width / TEMPLATE_COLUMNS, self.height / TEMPLATE_SIZE)
-            template = (torch.tensor(TEMPLATE, dtype=torch.float32) - TEMPLATE_SIZE / 2) * scale
+            template = (torch.tensor(TEMPLATE, dtype=torch.float32, device="cpu") - TEMPLATE_SIZE / 2) * scale
         else:
             assert faces.mean_shape is not None
             corner, opposite = similarity.bounding_boxes(mean := faces.mean_shape.cpu()).view(2, 2)

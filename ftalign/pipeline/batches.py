@@ -16,9 +16,11 @@ from ftalign.io.images import Reading, grey_array
 from ftalign.kernels.pyramid import Grey, Reduced
 from ftalign.pipeline.threads import Task, decoding_pool, ordered_map
 
-# A batch of this many pixels keeps a GPU busy. On a CPU, its pyramid is as large a block as glibc will reuse.
+# A batch of this many pixels keeps a GPU busy. On a CPU, where every worker holds one, it bounds the memory.
 BATCH_PIXELS = {"cpu": 21_000_000, "cuda": 1 << 28}
 BATCH_PICTURES = {"cpu": 256, "cuda": 4096}
+# Pictures that the caller holds anyway come in batches this many times as large, which share a batch's fixed cost.
+BORROWED = {"cpu": 4, "cuda": 1}
 FIRST_AHEAD = 2
 
 
@@ -58,6 +60,11 @@ def picture_sizes(stacks: Sequence[Stack]) -> list[tuple[int, int]]:
     return sizes
 
 
+def weight_of(first: HasPixels) -> int:
+    """Of a batch, by its first picture: 1, or more if that alone is larger than a CPU's batch."""
+    return max(1, -(-prod(first.shape[-2:]) // BATCH_PIXELS["cpu"]))
+
+
 def single_pictures(stacks: Sequence[Stack]) -> list[Any]:
     """Each picture of stacks that are not reduced, ready to be sliced."""
     pictures: list[Any] = []
@@ -72,9 +79,8 @@ class Batch(NamedTuple):
     stacks: list[Stack]
     first: int
 
-    def weight(self) -> int:
-        """1, or more for a picture that alone is larger than a CPU's batch."""
-        return max(1, -(-prod(self.stacks[0].shape) // BATCH_PIXELS["cpu"]))
+    def pixels(self) -> int:
+        return sum(prod(stack.shape) for stack in self.stacks)
 
     def split(self, count: int) -> list[Batch]:
         """Up to `count` parts, with about as many pictures each."""
@@ -88,12 +94,26 @@ class Batch(NamedTuple):
         return parts
 
 
-def decoded_batches[Item: HasPixels](
-    items: Iterable[Item | Task[Item]], device: torch.device, most: int
-) -> Iterator[list[Item]]:
-    """Lists of up to `most` pictures. The tasks among them, which decode files, run about a batch ahead."""
+class Limits(NamedTuple):
+    """Of a batch. If the `total` of pictures is known, `workers` get equally many batches of about one length."""
+
+    pixels: int
+    pictures: int
+    total: int = 0
+    workers: int = 1
+
+    def length(self, pixels_each: int) -> int:
+        if not self.total:
+            return self.pictures
+        most = max(1, min(self.pictures, self.pixels // max(1, pixels_each)))
+        rounds = -(-self.total // (self.workers * most))
+        return -(-self.total // (self.workers * rounds))
+
+
+def decoded_batches[Item: HasPixels](items: Iterable[Item | Task[Item]], limits: Limits) -> Iterator[list[Item]]:
+    """Lists of pictures within the limits. The tasks among them, which decode files, run about a batch ahead."""
     batch: list[Item] = []
-    budget, pixels, latest = BATCH_PIXELS[device.type], 0, 0
+    budget, most, pixels, latest = limits.pixels, limits.pictures, 0, 0
 
     def ahead() -> int:
         return min(budget // latest + 1 if latest else FIRST_AHEAD, most if most > 1 else 0)
@@ -104,7 +124,7 @@ def decoded_batches[Item: HasPixels](
             batch, pixels = [], 0
         batch.append(item)
         # A full batch does not wait for the next picture, which may be a camera's.
-        if (pixels := pixels + latest) >= budget or len(batch) == most:
+        if (pixels := pixels + latest) >= budget or len(batch) >= limits.length(pixels // len(batch)):
             yield batch
             batch, pixels = [], 0
     if batch:

@@ -69,7 +69,9 @@ class Neighbourhoods(NamedTuple):
     def fit(self, model: Model, starts: FitStarts, near: bool = False) -> FitResults:
         """As the model's own results on the whole pictures, for the boxes that these were made for."""
         origins = torch.from_numpy(self.origins)
-        moved = FitStarts(torch.arange(len(origins)), starts.boxes - origins.repeat(1, 2), starts.angles)
+        moved = FitStarts(
+            torch.arange(len(origins), device=origins.device), starts.boxes - origins.repeat(1, 2), starts.angles
+        )
         fits = model.fit(self.windows, moved, near)
         fits.transforms[..., 2] += origins
         return fits._replace(points=fits.points + origins[:, None])

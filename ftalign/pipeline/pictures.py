@@ -13,7 +13,16 @@ from torch import Tensor
 from ftalign.io.images import Reading, is_encoded, is_plain_array, listed, read_grey, take_encoded
 from ftalign.io.picture_files import Fetched, PictureError, decode_reduced
 from ftalign.kernels.pyramid import Reduced
-from ftalign.pipeline.batches import BATCH_PICTURES, BATCH_PIXELS, Batch, Colour, Stack, decoded_batches
+from ftalign.pipeline.batches import (
+    BATCH_PICTURES,
+    BATCH_PIXELS,
+    BORROWED,
+    Batch,
+    Colour,
+    Limits,
+    Stack,
+    decoded_batches,
+)
 from ftalign.pipeline.threads import Task
 
 
@@ -60,22 +69,24 @@ class Pictures:
 
     def batches(self, device: torch.device, workers: int = 1, level: int = 0) -> Iterator[Batch]:
         """In order, and enough of them to keep `workers` busy. Files may come reduced to `level`."""
-        most = min(BATCH_PICTURES[device.type], -(-len(self) // workers))
+        read = self.read or partial(read_one, level=level)
+        if len(self) == 1 and not self.stacked:
+            yield Batch([read(self._taken(0), self.name(0), self.reading)], 0)
+            return
+        borrowed = self.stacked or all(isinstance(item, np.ndarray | Tensor) for item in self.items)
+        budget = BATCH_PIXELS[device.type] * (BORROWED[device.type] if borrowed else 1)
+        limits = Limits(budget, BATCH_PICTURES[device.type], len(self), workers)
         # OpenCV turns a batch in NumPy grey sooner one by one than torch does all at once.
         if self.stacked and not (len(self) and self.read is None and is_plain_array(self.items[0])):
             pixels = np.prod(self.items.shape[2:] if isinstance(self.items, Tensor) else self.items.shape[1:3])
-            count = max(1, min(BATCH_PIXELS[device.type] // max(1, int(pixels)), most))
+            count = limits.length(int(pixels))
             for start in range(0, len(self), count):
                 some, reading = self.items[start : start + count], self.reading
                 stack = self.read(some, "images", reading) if self.read else read_grey(some, "images", *reading)
                 yield Batch([stack], start)
             return
-        read = self.read or partial(read_one, level=level)
-        if len(self) == 1:
-            yield Batch([read(self._taken(0), self.name(0), self.reading)], 0)
-            return
         first = 0
-        for pictures in decoded_batches(map(partial(self._start, read), range(len(self))), device, most):
+        for pictures in decoded_batches(map(partial(self._start, read), range(len(self))), limits):
             yield Batch(pictures, first)
             first += len(pictures)
 

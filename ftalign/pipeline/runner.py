@@ -5,21 +5,20 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 
 from ftalign.backend.chunks import cat_rows, take_rows
 from ftalign.backend.compiling import compiling
-from ftalign.backend.memory import NO_ROOM, is_out_of_memory
-from ftalign.backend.transfer import share
+from ftalign.backend.memory import NO_ROOM, Room, is_out_of_memory
 from ftalign.faces import FaceColumns, Faces
 from ftalign.io.picture_files import PictureError
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.kernels.warp import level_for
 from ftalign.models.detector.scanner import SearchTooLarge
 from ftalign.models.model import Detector, FitResults, FitStarts, Model
-from ftalign.pipeline.batches import Batch, as_grey, picture_sizes
+from ftalign.pipeline.batches import Batch, as_grey, picture_sizes, weight_of
 from ftalign.pipeline.boxes import GivenBoxes, InitialBoxes
 from ftalign.pipeline.neighbourhoods import LEEWAY, Neighbourhoods, is_worth_cutting
 from ftalign.pipeline.search import Search
@@ -29,6 +28,9 @@ from ftalign.shapes import similarity
 
 # Where a picture shows one object, this many more candidates than are wanted are fitted, to choose among.
 SPARE_CANDIDATES = 7
+
+# In pixels, for each model that has run out of memory.
+_ROOMS = WeakKeyDictionary[Model, Room]()
 
 
 class PictureMemoryError(torch.OutOfMemoryError, MemoryError):
@@ -92,10 +94,9 @@ class Runner:
         boxes, angles = similarity.to_boxes(found.transforms), similarity.roll_of(found.transforms)
         return InitialBoxes(found.image_index, boxes, found.scores, angles)
 
-    def run(self, batches: Iterable[Batch], boxes: GivenBoxes | None, pictures: int) -> Iterator[BatchResult]:
-        """In order. `boxes` are those of all the `pictures`; without them, faces are detected."""
-        workers = self.workers(pictures)
-        tasks = (Task(partial(self._within_memory, batch, boxes), batch.weight()) for batch in batches)
+    def run(self, batches: Iterable[Batch], boxes: GivenBoxes | None, workers: int) -> Iterator[BatchResult]:
+        """In order. `boxes` are those of all the pictures; without them, faces are detected."""
+        tasks = (Task(partial(self._within_memory, batch, boxes), weight_of(batch.stacks[0])) for batch in batches)
         return chain.from_iterable(ordered_map(tasks, worker_pool(workers), lambda: workers))
 
     def joined(self, results: list[BatchResult]) -> Faces:
@@ -107,7 +108,10 @@ class Runner:
         return Faces(**columns._asdict(), layout=self.model.layout, image_sizes=sizes, mean_shape=mean)
 
     def _within_memory(self, batch: Batch, boxes: GivenBoxes | None) -> list[BatchResult]:
-        """Run a batch, or its halves if there is no room for it."""
+        """Run a batch, or its halves if there is no room for it, or lately was none for one as large."""
+        room = _ROOMS.get(self.model)
+        if room is not None and len(halves := batch.split(2)) > 1 and not room.admits(batch.pixels()):
+            return [result for half in halves for result in self._within_memory(half, boxes)]
         try:
             return [self._run(batch, boxes)]
         except SearchTooLarge as refusal:
@@ -119,6 +123,8 @@ class Runner:
         # Only here has the traceback let go of the failed run's tensors.
         if len(halves := batch.split(2)) == 1:
             return [BatchResult(batch.first, [(0, 0)], error=error)]
+        if isinstance(error, PictureMemoryError):
+            _ROOMS.setdefault(self.model, Room()).failed(batch.pixels())
         return [result for half in halves for result in self._within_memory(half, boxes)]
 
     def _run(self, batch: Batch, given: GivenBoxes | None) -> BatchResult:
@@ -133,9 +139,7 @@ class Runner:
         return BatchResult(batch.first, sizes, faces)
 
     def _pyramid(self, batch: Batch) -> Pyramid:
-        return build_pyramid(
-            [share(s) if isinstance(s, np.ndarray) else s for s in map(as_grey, batch.stacks)], self.device
-        )
+        return build_pyramid(list(map(as_grey, batch.stacks)), self.device)
 
     def _from_boxes(self, batch: Batch, given: GivenBoxes) -> FaceColumns | None:
         if not len(given.rows):

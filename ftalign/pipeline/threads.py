@@ -13,6 +13,8 @@ from functools import cache
 
 import torch
 
+from ftalign.backend.devices import cores_of_rank
+
 # More threads than this would mostly wait for the GIL, which compiled code and decoders hold far less.
 MOST_EAGER, MOST_COMPILED, MOST_DECODING = 4, 16, 16
 
@@ -69,8 +71,11 @@ def worker_pool(workers: int) -> Executor | None:
 
 
 def decoding_pool() -> Executor | None:
-    """As many threads as torch may use, so that `torch.set_num_threads(1)` keeps a process on one core."""
-    threads = min(torch.get_num_threads(), os.process_cpu_count() or 1, MOST_DECODING)
+    """As many threads as torch may use, so that `torch.set_num_threads(1)` keeps a process on one core.
+
+    Under torchrun it has its share of the cores, or one thread would have to feed a GPU.
+    """
+    threads = min(max(torch.get_num_threads(), cores_of_rank()), os.process_cpu_count() or 1, MOST_DECODING)
     return _plain_pool(threads) if threads > 1 else None
 
 
