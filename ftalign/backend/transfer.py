@@ -12,6 +12,8 @@ from torch import Tensor
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """The values on `device`. On the CPU they share the array's memory."""
     tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    if tensor.device == device:
+        return tensor
     if tensor.device.type == "cpu" and device.type == "cuda" and not tensor.requires_grad:
         # A copy from ordinary memory would wait for all the work that the GPU has been given.
         return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)

@@ -72,9 +72,9 @@ def _source_runs(blocks: np.ndarray, device: torch.device) -> Tensor:
     stored = blocks[1:, :, 1] > 0
     (offsets, strides, _, _), (_, own_strides, _, heights) = blocks[:-1][stored].T, blocks[1:][stored].T
     counts = heights * (across := own_strides // RUN)
-    table = upload(np.array([counts, counts.cumsum() - counts, across, offsets, strides], np.int32), device)
-    owners = torch.repeat_interleave(table[0], output_size=int(counts.sum()))
-    first, runs_a_row, offset, stride = table[1:].index_select(1, owners)
-    number = torch.arange(len(owners), dtype=torch.int32, device=device) - first
+    table = upload(np.array([counts.cumsum() - counts, across, offsets, strides], np.int32), device)
+    runs = torch.arange(int(counts.sum()), dtype=torch.int32, device=device)
+    first, runs_a_row, offset, stride = table.index_select(1, torch.searchsorted(table[0], runs, right=True) - 1)
+    number = runs - first
     upper = offset.addcmul(number // runs_a_row, stride, value=2).add_(number % runs_a_row, alpha=2 * RUN)
     return torch.stack([upper, upper + stride], 1).view(-1)

@@ -30,7 +30,7 @@ def most_halvings(sizes: np.ndarray) -> np.ndarray:
     return np.frexp(np.minimum(sizes.min(1), sizes.max(1) // SHORTEST) | 1)[1] - 1
 
 
-@lru_cache(4)  # The frames of a video share one.
+@lru_cache(16)  # The frames of a video share one, and so do the photos of a camera.
 def plan_pyramid(
     shapes: tuple[tuple[int, ...], ...], given: tuple[int, ...], levels: tuple[tuple[int, int], ...] | None, lean: bool
 ) -> Plan:

@@ -16,8 +16,8 @@ from ftalign.models.model import FitResults, FitStarts, Model
 from ftalign.pipeline.batches import Stack, single_pictures
 from ftalign.pipeline.regions import aligned_regions, joined_regions
 
-# Levels are kept for faces that are this much larger or smaller than their boxes.
-LEEWAY = 1.5
+# Levels are kept for faces that are the first times smaller than their boxes, or the second times larger.
+LEEWAY, GROWTH = 1.5, 3
 # In widths of the object: how far a fit may move, and the least width that is assumed for its views.
 WANDER, VIEW = 0.7, 1.85
 # A picture of no more pixels is quicker to take whole. So is any on a GPU.
@@ -48,7 +48,7 @@ class Neighbourhoods(NamedTuple):
         pictures, device = single_pictures(stacks), torch.device("cpu")
         sizes = np.array([picture.shape[::-1] for picture in pictures])[index]
         widths = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1, keepdims=True))
-        steps = widths * (1 / LEEWAY / model.resolutions[1], LEEWAY / coarsest) / MIN_STEP
+        steps = widths * (1 / LEEWAY / model.resolutions[1], GROWTH / coarsest) / MIN_STEP
         levels, centres = np.log2(np.maximum(steps, 1)).astype(np.int64), (boxes[:, :2] + boxes[:, 2:]) / 2
         reaches, small = widths * reach(model), sizes.prod(1) <= SMALL_PICTURE
         levels[small], reaches[small] = (0, LEVELS), np.inf

@@ -77,7 +77,8 @@ def stream_results(
 
 def _start(runner: Runner, reading: Reading, listed: bool, number: int, source: Any) -> _Job | Task[_Job]:
     """Take from a source all that may change once the next is asked for: a camera refills its buffer, or its file."""
-    picture, boxes = source if isinstance(source, tuple | list) and len(source) == 2 else (source, None)
+    is_pair = isinstance(source, tuple | list) and len(source) == 2 and not isinstance(source, Fetched)
+    picture, boxes = source if is_pair else (source, None)
     is_file = isinstance(picture, str | PathLike)
     job = _Job(source, fspath(picture) if is_file else f"sources[{number}]")
     try:

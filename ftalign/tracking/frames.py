@@ -7,6 +7,7 @@ import torch
 
 from ftalign.backend.transfer import upload
 from ftalign.kernels.pyramid import Pyramid, build_pyramid
+from ftalign.kernels.pyramid_plan import LEVELS
 from ftalign.models.model import FitStarts, Model
 from ftalign.pipeline.batches import Stack, as_grey
 from ftalign.pipeline.neighbourhoods import Neighbourhoods, is_worth_cutting
@@ -19,7 +20,8 @@ class Frame:
 
     def __init__(self, picture: Stack, model: Model, device: torch.device) -> None:
         self.picture, self.model, self.device = picture, model, device
-        self.thumbnail = thumbnail_of(picture)
+        is_large = is_worth_cutting([picture], device)
+        self.thumbnail = thumbnail_of(picture if is_large else self.pyramid.level([0], LEVELS - 1)[0])
         self._near: Neighbourhoods | None = None
 
     @cached_property
@@ -47,4 +49,5 @@ class Frame:
         return FrameSignature(self._near.pyramid, self._near.corners[0], self.thumbnail)
 
     def _is_whole(self) -> bool:
-        return "pyramid" in vars(self) or not is_worth_cutting([self.picture], self.device)
+        """Whether all of it has been read already."""
+        return "pyramid" in vars(self)
