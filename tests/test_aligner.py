@@ -464,7 +464,7 @@ def test_a_runaway_fit_does_not_depend_on_the_other_boxes(collage):
 def test_a_small_face_in_a_large_picture_costs_few_pixels(aligner):
     picture, box = np.zeros((3000, 4000), np.uint8), np.array([[2000.0, 1000, 2200, 1200]])
     cut = neighbourhoods.Neighbourhoods.of(aligner.model, [picture], np.zeros(1, int), box, 26)
-    assert len(cut.pyramid.pixels) < picture.size / 8
+    assert len(cut.pyramid.pixels) < picture.size / 6
 
 
 def test_every_form_of_colour_gives_the_same_grey(device):

@@ -20,6 +20,8 @@ from ftalign.pipeline.regions import aligned_regions, joined_regions
 LEEWAY, GROWTH = 1.5, 3
 # In widths of the object: how far a fit may move, and the least width that is assumed for its views.
 WANDER, VIEW = 0.7, 1.85
+# Neighbourhoods are this much wider again, since the views of a fit from a tight box grow with it.
+SLACK = 1.3
 # A picture of no more pixels is quicker to take whole. So is any on a GPU.
 SMALL_PICTURE = 600_000
 
@@ -50,7 +52,7 @@ class Neighbourhoods(NamedTuple):
         widths = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1, keepdims=True))
         steps = widths * (1 / LEEWAY / model.resolutions[1], GROWTH / coarsest) / MIN_STEP
         levels, centres = np.log2(np.maximum(steps, 1)).astype(np.int64), (boxes[:, :2] + boxes[:, 2:]) / 2
-        reaches, small = widths * reach(model), sizes.prod(1) <= SMALL_PICTURE
+        reaches, small = widths * (SLACK * reach(model)), sizes.prod(1) <= SMALL_PICTURE
         levels[small], reaches[small] = (0, LEVELS), np.inf
         levels = np.minimum(levels, np.minimum(most_halvings(sizes), LEVELS - 1)[:, None])
         own = aligned_regions(centres - reaches, centres + reaches, levels[:, 1], sizes)
