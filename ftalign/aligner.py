@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
@@ -201,6 +202,28 @@ class Aligner:
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file with all that the model needs."""
         write_model(self.model, path)
+
+    def export(
+        self,
+        path: str | PathLike[str],
+        *,
+        boxes: bool = False,
+        min_size: float | None = None,
+        min_score: float = 0.5,
+        rotations: Sequence[int] | None = None,
+        max_faces: int | None = None,
+        min_quality: float | None = None,
+    ) -> None:
+        """Write a hybrid model as one ONNX file, from an (H, W, 3) uint8 RGB "image" to the fields of `Faces`.
+
+        The call's options are fixed in it. With `boxes` it has no detector, and takes (N, 4) float32 "boxes" as well.
+        This needs the extra `ftalign[export]`, and takes about a minute.
+
+        >>> aligner.export("faces.onnx", min_size=80)  # doctest: +SKIP
+        """
+        from ftalign.export.writing import write_onnx
+
+        write_onnx(self.model, Path(path), boxes, Search(min_size, min_score, rotations, max_faces, min_quality))
 
     def _run(self, pictures: Pictures, search: Search, boxes: GivenBoxes | None, with_points: bool) -> Faces:
         runner, total, results = Runner(self.model, self.compiled, search, with_points), len(pictures), []

@@ -5,7 +5,7 @@ import warnings
 import typer
 
 from ftalign.backend.memory import NO_ROOM, is_out_of_memory
-from ftalign.cli import align, convert, crop, demo, evaluate, info, track, train
+from ftalign.cli import align, convert, crop, demo, evaluate, export, info, track, train
 from ftalign.cli.outputs import print_message
 
 MAX_PIXELS = 250_000_000
@@ -24,6 +24,7 @@ app.command("crop")(crop.crop)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("convert")(convert.convert)
+app.command("export")(export.export)
 app.command("info")(info.info)
 
 

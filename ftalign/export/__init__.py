@@ -1,0 +1,1 @@
+"""One ONNX file, traced from the modules that run in torch."""
