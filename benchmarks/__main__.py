@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import ftalign
-from benchmarks import detectors, jobs, own_objects, peer, resources, speed, trust, video
+from benchmarks import detectors, hard_faces, jobs, own_objects, peer, resources, specimens, speed, trust, video
 from benchmarks.timing import one_core, print_header, print_row, rates
 from ftalign.backend.devices import pick_device
 from ftalign.kernels.pyramid import build_pyramid
@@ -23,7 +23,8 @@ def accuracy_rows(data: Path, device: str) -> None:
     placers = dlib.place, accuracy.placer(aligner)
     plain = [accuracy.nme(place, common) for place in placers]
     print_row("NME from boxes, common", *(f"{error:.2f}" for error in plain))
-    print_row("NME from boxes, indoor", *(f"{accuracy.nme(place, indoor):.2f}" for place in placers))
+    for name, part in (("indoor", indoor), ("challenging", faces_300w(data, "challenging"))):
+        print_row(f"NME from boxes, {name}", *(f"{accuracy.nme(place, part):.2f}" for place in placers))
     for name, change in (accuracy.CHANGES | {"a fifth of the box covered": accuracy.covered(data)}).items():
         errors = [accuracy.nme(place, common, change) for place in placers]
         print_row(
@@ -62,9 +63,9 @@ def resource_rows(data: Path, device: str) -> None:
 
 
 def trust_rows(data: Path, device: str) -> None:
-    aligner, indoor = ftalign.load(device=device), faces_300w(data, "indoor")
-    for name, figure in trust.trust_figures(aligner, indoor).items():
-        print_row(f"{name}, indoor", "", f"{figure:.3f}")
+    aligner, hard = ftalign.load(device=device), [faces_300w(data, part) for part in ("indoor", "challenging")]
+    for name, figure in trust.trust_figures(aligner, ftalign.Dataset.cat(hard)).items():
+        print_row(f"{name}, indoor and challenging", "", f"{figure:.3f}")
     print_row("Boxes on no face with a `quality` under 0.1", "", f"{trust.rejected_background(aligner, data):.1f}%")
     for part in ("common", "indoor"):
         faces = faces_300w(data, part)
@@ -77,6 +78,7 @@ def trust_rows(data: Path, device: str) -> None:
 
 SECTIONS = {
     "accuracy": accuracy_rows,
+    "hard": hard_faces.hard_face_rows,
     "trust": trust_rows,
     "maps": maps_rows,
     "resources": resource_rows,
@@ -85,6 +87,13 @@ SECTIONS = {
     "growth": jobs.growth_rows,
     "kills": jobs.kill_rows,
     "wings": own_objects.wing_rows,
+    "missing": own_objects.missing_rows,
+    "mirrored": own_objects.mirrored_rows,
+    "few": specimens.few_rows,
+    "skulls": specimens.skull_rows,
+    "mice": specimens.mouse_rows,
+    "dogs": specimens.dog_rows,
+    "dots": specimens.dot_rows,
     "methods": own_objects.method_rows,
     "imm": own_objects.imm_rows,
     "five-points": own_objects.five_point_rows,

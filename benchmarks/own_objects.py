@@ -46,7 +46,7 @@ def _folds(
         model = ftalign.train(change(training) if change else training, method, device=device, quiet=True)
         seconds.append(time.perf_counter() - start)
         errors.append(ftalign.evaluate(model, data[fold_of == fold]).pixel_errors)
-    return f"{torch.cat(errors).mean():.2f} px; {max(seconds):.0f} s a fold"
+    return f"{torch.cat(errors).nanmean():.2f} px; {max(seconds):.0f} s a fold"
 
 
 def _a_tenth_missing(data: Dataset) -> Dataset:
@@ -57,7 +57,18 @@ def _a_tenth_missing(data: Dataset) -> Dataset:
 def wing_rows(data: Path, device: str) -> None:
     wings = ftalign.read_dataset(data / "fly_wings" / "wings.tps")
     print_row("Wings, 5 folds", "", _folds(wings, 5, "hybrid", device))
-    print_row("The same, a tenth of the labels missing", "", _folds(wings, 5, "hybrid", device, _a_tenth_missing))
+
+
+def missing_rows(data: Path, device: str) -> None:
+    wings = ftalign.read_dataset(data / "fly_wings" / "wings.tps")
+    print_row("Wings, 5 folds, a tenth of the labels missing", "", _folds(wings, 5, "hybrid", device, _a_tenth_missing))
+
+
+def mirrored_rows(data: Path, device: str) -> None:
+    wings = ftalign.read_dataset(data / "fly_wings" / "wings.tps")
+    both = wings.mirrored(torch.arange(len(wings)) % 2 == 1)
+    mixed = Dataset([both.read_picture(row) for row in range(len(both))], both.points)
+    print_row("Wings, 5 folds, every second one mirrored", "", _folds(mixed, 5, "hybrid", device))
 
 
 def method_rows(data: Path, device: str) -> None:

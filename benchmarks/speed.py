@@ -85,7 +85,12 @@ class SpeedBenchmark:
             self.row("The same, one a call", 60, dlib_photos, lambda a: [a(photo, min_size=80) for photo in photos])
             if self.yunet:
                 label = "Photos, `min_size=80`; YuNet with dlib's predictor"
-                self.row(label, 60, self.yunet_with_dlib(self.yunet), lambda a: a(photos, min_size=80))
+                self.row(label, 60, self.yunet_with_dlib(self.yunet, photos, 80), lambda a: a(photos, min_size=80))
+                varied, label = (
+                    [read_grey(path).numpy() for path in self.varied],
+                    "FDDB's photos, default call; the same",
+                )
+                self.row(label, len(varied), self.yunet_with_dlib(self.yunet, varied, 40), lambda a: a(varied))
             self.row("Photos, `min_size=160`; MediaPipe", 60, outsider("MediaPipe"), lambda a: a(photos, min_size=160))
             detectors = {"Haar cascade": outsider("Haar")} | ({"YuNet": self.yunet_photos()} if self.yunet else {})
             for name, peer_job in detectors.items():
@@ -98,14 +103,14 @@ class SpeedBenchmark:
         yunet = YuNet(self.yunet, 80)
         return lambda: list(map(yunet.faces, self.photos))
 
-    def yunet_with_dlib(self, model: Path) -> Job:
-        yunet = YuNet(model, 80)
+    def yunet_with_dlib(self, model: Path, photos: list[np.ndarray], min_size: int) -> Job:
+        yunet = YuNet(model, min_size)
 
         def align(photo: np.ndarray) -> object:
             (found,) = yunet.detect([photo], False)
             return [self.dlib.predictor(photo, box) for box in peer.rectangles(found[:, :4])]
 
-        return lambda: list(map(align, self.photos))
+        return lambda: list(map(align, photos))
 
     def cores(self) -> None:
         print_header("Two cores against one", "Default", "Compiled")
@@ -152,7 +157,7 @@ class SpeedBenchmark:
             row("Crops of 112x112", len(faces), chips, lambda a: ftalign.crop(coloured, faces))
 
     def commands(self) -> None:
-        """Whole processes. torch's cache is warm, except in the last row."""
+        """Whole processes. The cache of compiled code is warm, except in the last row."""
         align = [sys.executable, "-m", "ftalign", "align", "--device", self.device, "-o", os.devnull]
         print_header("Seconds, on one core", "Default", "Compiled")
         with one_core(), TemporaryDirectory() as folder:
@@ -166,20 +171,13 @@ class SpeedBenchmark:
             print_row(
                 "`align` on 6,000 JPEG photos", *(f"{_seconds(long_job + more):.0f}" for more in ([], ["--compile"]))
             )
-            script = [sys.executable, "-c", EVERY_SHAPE, self.device, self.files[0]]
-            cold, warm = (_seconds(script, TORCHINDUCTOR_CACHE_DIR=folder) for _ in range(2))
-            print_row(
-                "Compiling every shape of `hybrid` and its detector, cold / cached", "", f"{cold:.0f} / {warm:.0f}"
-            )
+            script = [sys.executable, "-c", FIRST_CALL, self.device, self.files[0]]
+            empty = {"FTALIGN_CACHE": f"{folder}/code", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/torch"}
+            eager, cold, warm = (_seconds([*script, flag], **empty) for flag in ("", "compile", "compile"))
+            print_row("Start-up added by compiling, cold / cached", "", f"{cold - eager:.0f} / {warm - eager:.1f}")
 
 
-# Boxes on a blank picture all get a second look.
-EVERY_SHAPE = """
-import sys, numpy as np, ftalign
-aligner = ftalign.load(device=sys.argv[1], compile=True)
-aligner(sys.argv[2])
-aligner(np.zeros((99, 99), np.uint8), [[9, 9, 90, 90]] * 17)
-"""
+FIRST_CALL = "import sys, ftalign; ftalign.load(device=sys.argv[1], compile=bool(sys.argv[3]))([sys.argv[2]] * 16)"
 
 
 def _rate(rate: float) -> str:

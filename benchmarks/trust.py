@@ -19,7 +19,8 @@ FIT_TOLERANCE, POINT_TOLERANCE = 8, 10
 
 def trust_figures(aligner: Aligner, data: Dataset) -> dict[str, float]:
     faces = aligner(data.images, data.start_boxes()[:, None]).to("cpu")
-    errors = data.errors(faces.points)
+    lengths = data.layout.tolerance_length(data.points, aligner.model.landmarks.mean.cpu())
+    errors = 100 * (faces.points - data.points).norm(dim=2) / lengths[:, None]
     points = faces.confidence.flatten(), errors.flatten() <= POINT_TOLERANCE
     fits = faces.quality, errors.mean(1) <= FIT_TOLERANCE
     return {

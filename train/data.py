@@ -10,7 +10,7 @@ CONFIGS = Path(__file__).parents[1] / "configs"
 
 
 def faces_300w(data: Path, part: str) -> ftalign.Dataset:
-    """`part` is train, common or indoor. The faces come with the listed boxes."""
+    """`part` is train, common, indoor or challenging. The faces come with the listed boxes."""
     return ftalign.read_dataset(data / "300w" / part, data / "300w" / f"{part}_boxes.csv")
 
 

@@ -13,7 +13,6 @@ UPPER_LIDS, LOWER_LIDS = [37, 38, 43, 44], [41, 40, 47, 46]
 JAW = {8: 1.0, 7: 1.0, 9: 1.0, 6: 0.85, 10: 0.85, 5: 0.65, 11: 0.65, 4: 0.4, 12: 0.4, 3: 0.2, 13: 0.2}
 LOWER_LIP = {57: 1.0, 66: 1.0, 56: 0.95, 58: 0.95, 65: 0.95, 67: 0.95, 55: 0.75, 59: 0.75}
 MOUTH_CORNERS = [48, 54, 60, 64]
-SHUT_FACES, WIDE_FACES = 200, 120
 
 
 def eye_opening(points: Tensor) -> Tensor:
@@ -27,9 +26,9 @@ def mouth_gap(points: Tensor) -> Tensor:
     return (points[:, 62] - points[:, 66]).norm(dim=1) / (points[:, 36] - points[:, 45]).norm(dim=1)
 
 
-def with_shut_eyes(faces: Dataset, random: np.random.Generator) -> Dataset:
+def with_shut_eyes(faces: Dataset, count: int, random: np.random.Generator) -> Dataset:
     """Copies of some faces, whose upper lids are drawn down."""
-    faces = faces[random.permutation(len(faces))[:SHUT_FACES]]
+    faces = faces[random.permutation(len(faces))[:count]]
     points = faces.points.clone()
     upper, lower = points[:, UPPER_LIDS], points[:, LOWER_LIDS]
     meeting, left_open = (
@@ -40,9 +39,9 @@ def with_shut_eyes(faces: Dataset, random: np.random.Generator) -> Dataset:
     return _warped(faces, points)
 
 
-def with_wider_mouths(faces: Dataset, random: np.random.Generator) -> Dataset:
+def with_wider_mouths(faces: Dataset, count: int, random: np.random.Generator) -> Dataset:
     """Copies of the faces with the most open mouths, whose jaws are dropped further."""
-    faces = faces[mouth_gap(faces.points).topk(WIDE_FACES).indices]
+    faces = faces[mouth_gap(faces.points).topk(count).indices]
     points, drop = faces.points.clone(), torch.from_numpy(random.uniform(0.1, 0.28, (len(faces), 1))).float()
     eyes = points[:, 45] - points[:, 36]
     down = torch.stack([-eyes[:, 1], eyes[:, 0]], 1) * drop

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import ftalign
 from ftalign import Dataset
 from ftalign.shapes import similarity
+from ftalign.shapes.distribution import normalise
 from ftalign.shapes.layout import Layout
 from train.data import faces_300w
 from train.expressions import with_shut_eyes, with_wider_mouths
@@ -18,6 +20,8 @@ INNER, CHIN = slice(17, None), 8
 NEIGHBOURS = 20
 # In degrees of yaw: from here on a face's inner points are the 3D model's, which also places the hidden ones.
 TURNED = 40
+# Less turned renderings cost the frontal cascade accuracy, and there are photos enough.
+RENDERED = 42
 
 
 class Aflw(NamedTuple):
@@ -65,15 +69,22 @@ def training_faces(data: Path, seed: int) -> Dataset:
     photos = faces_300w(data, "train").without_boxes()
     photos.groups = [subject(Path(photos.name(row))) for row in range(len(photos))]
     real, projected = aflw(data, "train", photos.layout)
-    assert real.head_poses is not None
     points = real.points.clone()
-    from_model = points[:, INNER].isnan() | (real.head_poses[:, 1, None, None].abs() > TURNED)
+    from_model = points[:, INNER].isnan() | (_yaws(real)[:, None, None] > TURNED)
     points[:, INNER] = torch.where(from_model, projected[:, INNER], points[:, INNER])
     rendered, random = rendered_heads(data, photos.layout), np.random.default_rng(seed)
     points = _with_jaws(points, projected, torch.cat([photos.points, rendered.points]), photos.layout)
+    points = _in_300w_style(real.with_points(points, real.layout))
     rendered.visibility = _out_of_sight(real, rendered)
-    altered = with_shut_eyes(photos, random), with_wider_mouths(photos, random)
-    return Dataset.cat([photos, *altered, real.with_points(points, real.layout).without_boxes(), rendered])
+    heads = Dataset.cat([real.with_points(points, real.layout).without_boxes(), rendered[_yaws(rendered) > RENDERED]])
+    half_turned = heads[(_yaws(heads) > TURNED / 2) & (_yaws(heads) < 1.5 * TURNED)]
+    shut = with_shut_eyes(photos, 200, random), with_shut_eyes(half_turned, 120, random)
+    return Dataset.cat([photos, shut[0], with_wider_mouths(photos, 120, random), heads, shut[1]])
+
+
+def _yaws(faces: Dataset) -> Tensor:
+    assert faces.head_poses is not None
+    return faces.head_poses[:, 1].abs()
 
 
 def _with_jaws(points: Tensor, projected: Tensor, examples: Tensor, layout: Layout) -> Tensor:
@@ -88,6 +99,22 @@ def _with_jaws(points: Tensor, projected: Tensor, examples: Tensor, layout: Layo
             nearest = (placed - shape)[:, known].norm(dim=(1, 2)).topk(NEIGHBOURS, largest=False).indices
             shape[~known] = placed[nearest].mean(0)[~known]
     return points
+
+
+def _in_300w_style(faces: Dataset) -> Tensor:
+    """(N, 68, 2). MERL-RAV's points lie some 4% of the eye distance from where 300-W's labels would put them.
+
+    The offset is measured against the `hierarchy` model, which has seen 300-W alone, and fades as a head turns.
+    """
+    assert faces.boxes is not None
+    aligner, yaws = ftalign.load("hierarchy", "cpu"), _yaws(faces)
+    fits, (transforms, _) = (
+        aligner(faces.images, faces.boxes[:, None]),
+        normalise(faces.points, aligner.model.landmarks.mean),
+    )
+    ours, theirs = (similarity.apply(similarity.invert(transforms), points) for points in (fits.points, faces.points))
+    offset = (ours - theirs)[(yaws < TURNED / 2) & (fits.quality > 0.8)].median(0).values
+    return similarity.apply(transforms, theirs + offset * (3 - 2 * yaws / TURNED).clamp(0, 1)[:, None, None])
 
 
 def _out_of_sight(real: Dataset, rendered: Dataset) -> Tensor:

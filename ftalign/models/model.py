@@ -127,15 +127,17 @@ class Model(BufferModule):
                 other = self.look(pyramid, Found(starts.image_index, boxes, boxes, None), near).assessment
                 better = partial(where_rows, other.log_error < assessment.log_error)
                 assessment = map_columns(better, unmirrored(other, everywhere, self.layout), assessment)
-        return map_faces(self.conclude, pyramid, Fitted(assessment, starts.angles))
+        return map_faces(self.conclude, pyramid, Fitted(assessment, starts.angles), light=True)
 
     def look(self, pyramid: Pyramid, found: Found, near: bool = False) -> Look:
         """The frontal cascade, and the second look where that is in doubt."""
         look = map_faces(self.first_look, pyramid, found, near)
         if self.second_look is None:
             return look
-        doubtful = look.estimate.first_log_error > self.second_look.threshold
-        return revise(look, doubtful, partial(map_faces, self.look_again, pyramid), Retry(found, look.estimate))
+        doubtful = self.second_look.doubt(look.estimate) > self.second_look.threshold
+        return revise(
+            look, doubtful, partial(map_faces, self.look_again, pyramid, rare=True), Retry(found, look.estimate)
+        )
 
     def _by_pose(self, turned: TurnedCascade, pyramid: Pyramid, starts: FitStarts, near: bool) -> Assessment:
         found, yaws, share = map_faces(self.route, pyramid, starts, near)
@@ -147,7 +149,7 @@ class Model(BufferModule):
         assessment, refined = revise(Fitted(self._unfitted(yaws), yaws), share < 1, frontal, found)
         share = share.maximum(turned.share_in_doubt(refined, assessment.log_error))
         turns = Turns(found, yaws + refined < 0, share, assessment)
-        return revise(assessment, share > 0, partial(map_faces, self.look_turned, pyramid), turns)
+        return revise(assessment, share > 0, partial(map_faces, self.look_turned, pyramid, rare=True), turns)
 
     def _unfitted(self, like: Tensor) -> Assessment:
         zeros = like.new_zeros(like.shape[0], len(self.layout), 2)

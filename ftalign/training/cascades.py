@@ -22,7 +22,7 @@ from ftalign.training.quality import fit_quality
 from ftalign.training.trials import TrialPlan
 
 # One in this many of the other cascade's objects shows a cascade what it looks like to fail on them.
-STRAYS = 6
+STRAYS = 4
 
 
 class Parts(NamedTuple):
@@ -65,16 +65,15 @@ def _fit_by_pose(job: Job, parts: Parts, config: HybridConfig, settings: TurnedC
         raise ValueError("with a cascade for turned heads, the second layer must see the whole object too")
     mean, progress, weights = job.mean, job.progress, fit_yaw_weights(parts.training, job.mean)
     yaws = [labelled_yaws(data, mean, weights) for data in parts]
-    frontal = [values.abs() < settings.border[1] + settings.overlap for values in yaws]
-    turned = [values.abs() > settings.border[0] - settings.overlap for values in yaws]
+    frontal = [values.abs() < settings.frontal_up_to for values in yaws]
+    turned = [values.abs() > settings.turned_from for values in yaws]
     if not all(chosen.any() for chosen in (*frontal, *turned)):
         raise ValueError("a cascade for turned heads needs frontal and turned ones, in training and in validation")
 
-    first = config.model_copy(update={"layers": config.layers[:1], "samples": settings.search_samples})
-    search, data = (
-        fit_hybrid(parts.training, mean, first, progress.part("search")).layers[0],
-        parts.training[frontal[0]],
-    )
+    # Profiles would count as rare, and crowd out the frontal faces, of which users have most.
+    first = config.model_copy(update={"layers": config.layers[:1], "samples": settings.search_samples, "rare_parts": 1})
+    searched = parts.training[frontal[0] | (torch.arange(len(yaws[0])) % 3 > 0)]
+    search, data = fit_hybrid(searched, mean, first, progress.part("search")).layers[0], parts.training[frontal[0]]
     landmarks = fit_hybrid(data, mean, config, progress, search)
     model = _calibrated(job, landmarks, data, Parts(*map(_with_strays, parts, frontal, strict=True)))
 

@@ -84,6 +84,7 @@ class ProbeConfig(Settings):
 class StageConfig(ProbeConfig):
     local: bool = True  # Whether each point has an expert. Otherwise one regression reads all descriptors.
     units: Annotated[int, Field(ge=0, le=512)] = 40  # An expert's rectified features.
+    modes: Annotated[int, Field(ge=0, le=4)] = 0  # Deformations of the nearest points that an expert also votes for.
     expert_penalty: PositiveFloat = 0.03  # Ridge penalties, relative to the features' mean variance.
     penalty: PositiveFloat = 0.05
     rank: PositiveInt = 64  # Directions in which the linear regression can move the shape.
@@ -143,8 +144,9 @@ class SecondLookConfig(LayersConfig):
 class TurnedConfig(LayersConfig):
     """A hybrid model for turned heads. The data must have head poses and mirror pairs."""
 
-    border: tuple[PositiveFloat, PositiveFloat] = (35.0, 45.0)  # Degrees of yaw, across which it takes over.
-    overlap: NonNegativeFloat = 10.0  # Each cascade also trains on this many degrees beyond the border.
+    border: tuple[PositiveFloat, PositiveFloat] = (35.0, 60.0)  # Degrees of yaw, across which it takes over.
+    turned_from: PositiveFloat = 22.0  # It trains on heads that are turned by more degrees than this,
+    frontal_up_to: PositiveFloat = 45.0  # and the frontal cascade on those that are turned by fewer than this.
     search_samples: Count = 12000  # For the first layer, which all heads share.
     layers: list[LayerConfig] = Field(min_length=1)
 

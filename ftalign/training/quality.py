@@ -64,7 +64,7 @@ def fit_quality(
 
     errors, second_look = error_model(landmarks, UNITS), None
     if second is not None and config.second_look is not None:
-        threshold = errors(fit, landmarks.mean, layout).first_log_error.quantile(1 - config.second_look.share)
+        threshold = SecondLook.doubt(errors(fit, landmarks.mean, layout)).quantile(1 - config.second_look.share)
         second_look = SecondLook(second, error_model(second, UNITS // 2), float(threshold))
     model = untested(second_look, QualityModel.untrained(errors, *tolerances))
 

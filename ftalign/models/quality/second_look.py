@@ -16,15 +16,24 @@ from ftalign.shapes.layout import Layout
 FADE = 0.04
 # In box widths: a first fit further than this from the second was lost, and is not averaged in.
 LOST = 0.08
+# A face that is wholly hidden counts as this much more log error.
+COVERED = 2.0
 
 
 @dataclass(eq=False, repr=False)
 class SecondLook(BufferModule):
-    """`model` fits again the faces whose estimated log error passes `threshold`, and `errors` estimates its own."""
+    """`model` fits again the faces whose `doubt` passes `threshold`, and `errors` estimates its own errors."""
 
     model: Hybrid
     errors: ErrorModel
     threshold: float
+
+    @staticmethod
+    def doubt(first: ErrorEstimate) -> Tensor:
+        """(N,): the estimated log error, and more for a covered face, on which the second look gains most."""
+        return (
+            first.first_log_error if first.in_view is None else first.first_log_error - COVERED * first.in_view.mean(1)
+        )
 
     def forward(
         self, pyramid: Pyramid, image_index: Tensor, box_transforms: Tensor, first: ErrorEstimate, layout: Layout
@@ -36,7 +45,7 @@ class SecondLook(BufferModule):
         moves = similarity.apply(similarity.invert(first.transforms), fit.points()) - first.shapes
         # Two models err differently, so their mean is better than either.
         agreement = (torch.hypot(*moves.unbind(2)).mean(1) / LOST).square_().neg_().exp_()
-        refit_weight = ((first.first_log_error - self.threshold) / FADE).clamp_(0, 1)
+        refit_weight = ((self.doubt(first) - self.threshold) / FADE).clamp_(0, 1)
         share = refit_weight * (1 - agreement / 2)
         moves = moves * share[:, None, None]
         second = self.errors(fit, self.model.mean, layout)

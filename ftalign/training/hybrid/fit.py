@@ -16,6 +16,7 @@ from ftalign.shapes import similarity
 from ftalign.shapes.distribution import normalise
 from ftalign.shapes.grouping import merge_points
 from ftalign.solvers.folded_ridge import Rows
+from ftalign.solvers.pca import fit_pca
 from ftalign.training.augment import random_starts
 from ftalign.training.config import LayerConfig, LayersConfig, ProbeConfig, StageConfig
 from ftalign.training.hybrid.experts import fit_experts
@@ -29,6 +30,7 @@ from ftalign.training.samples import Samples, label_bias, make_samples, reach_of
 MAX_DESCRIPTOR_VALUES = 12288
 MAX_GLOBAL_VALUES = 4096
 BORDER = 2
+NEIGHBOURS = 4
 # Resampled residuals grow by this, since those on new objects are larger.
 RESIDUAL_GAIN = 1.2
 
@@ -182,6 +184,9 @@ def _fit_stage(
         present = coordinates.float() @ sampler.merge / sampler.merge.sum(0)
         wanted = ((moves.flatten(1) * coordinates) @ sampler.merge / present.clamp_min(1e-6)).unflatten(1, (-1, 2))
         weights = present[:, ::2].T * robust_weights(wanted.norm(dim=2).T, 1.5)
+        if config.modes:
+            bends = _deformations(sampler, shapes, moves * known[..., None], wanted, config.modes)
+            wanted = torch.cat([wanted, bends], 2)
         experts, features = fit_experts(descriptors, wanted, weights, config.units, config.expert_penalty, random)
     errors = (moves.norm(dim=2) * known).sum(1) / known.sum(1)
     weights = robust_weights(errors, 1) if config.robust else torch.ones_like(errors)
@@ -189,3 +194,20 @@ def _fit_stage(
     rows = Rows(weights, None if known.all() else coordinates, None if config.local else folds)
     regressor, step = fit_regressor(features, shapes, moves.flatten(1), rows, config, random)
     return Stage(sampler, experts, regressor), step
+
+
+def _deformations(sampler: DescriptorSampler, shapes: Tensor, moves: Tensor, shifts: Tensor, modes: int) -> Tensor:
+    """(N, P, `modes`): how the points round each expert's must move beyond its (N, P, 2) `shifts`, in their main modes.
+
+    One expert sees both lids of an eye, and a shift alone cannot close it.
+    """
+    members, mean = sampler.merge[::2, ::2], shapes.mean(0)
+    cells = members.sum(0).mean()
+    nearest = torch.cdist(members.T @ mean / cells, mean).topk(min(NEIGHBOURS, len(mean)), largest=False).indices
+    columns = []
+    for points, shift in zip(nearest, shifts.unbind(1), strict=True):
+        beyond = (moves[:, points] * cells - shift[:, None]).flatten(1)
+        # Lost fits would otherwise choose the modes.
+        pca = fit_pca(beyond * robust_weights(beyond.norm(dim=1), 1.5)[:, None], modes)
+        columns.append(pca.project(beyond) / 2)
+    return torch.stack(columns, 1)
