@@ -61,9 +61,10 @@ class Dataset:
         self.groups = groups.tolist() if isinstance(groups, Tensor | np.ndarray) else list(groups)
         self.ids = [None] * len(self) if ids is None else list(ids)
         self.scales = torch.full((len(self),), torch.nan) if scales is None else _floats(scales).reshape(-1)
-        # How training sees the pictures.
+        # How training sees the pictures, and the (N, 2, 3) transforms from which calls will start, if those are known.
         self.flipped, self._one_way = torch.zeros(len(self), dtype=torch.bool), False
         self.grey_weights: tuple[float, float, float] | None = None
+        self.usual_starts: Tensor | None = None
         self._decoded: list[Tensor] | None = None
         self.visibility = _column("visibility", visibility, *self.points.shape[:2])
         self.head_poses = _column("head_poses", head_poses, len(self), 3)

@@ -14,6 +14,9 @@ from ftalign.training.config import Augmentation, Starts
 from ftalign.training.covers import cover
 from ftalign.training.random import Random
 
+# In box widths, degrees and logarithms.
+FAR_SHIFT, FAR_ROLL, FAR_SCALE = 0.6, 80, 0.7
+
 
 class Copies(NamedTuple):
     """(N, S, S) uint8 `pixels`, their (N, K, 2) `points`, (N, K) which are `hidden`, and the (N, 2, 3) way back."""
@@ -24,15 +27,26 @@ class Copies(NamedTuple):
     to_source: Tensor
 
 
-def random_starts(shapes: Tensor, mean: Tensor, settings: Starts, random: Random) -> Tensor:
-    """(N, 2, 3) transforms for upright (N, K, 2) shapes, as careless boxes would give them."""
+def random_starts(
+    shapes: Tensor, mean: Tensor, settings: Starts, random: Random, usual: Tensor | None = None
+) -> Tensor:
+    """(N, 2, 3) transforms for upright (N, K, 2) shapes, as careless boxes would give them.
+
+    Half lie round the (N, 2, 3) `usual` starts instead, unless those are too far off to learn from. On a shape that
+    bends or turns, a least-squares frame is far from any box.
+    """
     count = len(shapes)
     transforms, normalised = normalise(shapes, mean)
-    transforms = similarity.compose(transforms, similarity.to_outline(mean, normalised))
+    transforms, spread = similarity.compose(transforms, similarity.to_outline(mean, normalised)), shapes.new_ones(count)
+    if usual is not None:
+        off = similarity.compose(similarity.invert(transforms), usual)
+        near = (off[..., 2].norm(dim=1) < FAR_SHIFT) & (similarity.roll_of(off).abs() < FAR_ROLL)
+        chosen = near & (similarity.scale_of(off).log().abs() < FAR_SCALE) & random.chance(0.5, count)
+        transforms, spread = torch.where(chosen[:, None, None], usual, transforms), 1 - 0.6 * chosen
     jitter = similarity.from_pose(
-        random.normal(count, 2) * settings.shift,
-        (random.normal(count) * settings.scale + settings.growth).exp(),
-        random.normal(count) * settings.roll,
+        random.normal(count, 2) * settings.shift * spread[:, None],
+        ((random.normal(count) * settings.scale + settings.growth) * spread).exp(),
+        random.normal(count) * settings.roll * spread,
     )
     return similarity.compose(transforms, jitter)
 

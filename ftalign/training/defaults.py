@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ftalign.data.dataset import Dataset
 from ftalign.shapes import similarity
-from ftalign.training.config import HybridConfig, LayerConfig, StageConfig, TrainingConfig
+from ftalign.training.config import Augmentation, HybridConfig, LayerConfig, StageConfig, TrainingConfig
 from ftalign.training.hierarchy_config import HierarchyConfig
 from ftalign.training.parts_config import PartsConfig, PassConfig
 from ftalign.training.samples import reach_of
@@ -15,7 +15,7 @@ from ftalign.training.samples import reach_of
 # Each layer of patches is this much sharper than the one before, until it is as sharp as the pictures.
 SHARPER = 1.8
 # Patches of all layers together, which bounds the time that an object takes.
-MAX_PATCHES, MAX_PATCH_LAYERS = 140, 4
+MAX_PATCHES, MAX_PATCH_LAYERS = 140, 8
 # A part of so few points is each point alone, and can be looked at closely.
 FEW_POINTS = 20
 # Fewer groups are cross-validated, in this many folds.
@@ -61,9 +61,10 @@ def _hybrid(facts: Facts) -> dict[str, Any]:
         return StageConfig(local=False, merge=merge, grid=4, penalty=0.3, rank=rank, anchors=anchors, **others)
 
     def experts(merge: float, grid: int) -> StageConfig:
-        return StageConfig(merge=merge, grid=grid, penalty=penalty, expert_penalty=_clamp(20 / facts.groups, 0.03, 0.5))
+        expert_penalty = _clamp(10 / facts.groups, 0.03, 0.2)
+        return StageConfig(merge=merge, grid=grid, modes=2, penalty=penalty, expert_penalty=expert_penalty)
 
-    starts = 4 if facts.objects < 500 else 2
+    starts, few = 4 if facts.objects < 500 else 2, facts.groups < FEW_GROUPS
     layers = [
         LayerConfig(cells=12, cell=4, extent=1.85, starts=6, stages=[search(0.45, 10, anchor_rank=56, robust=False)]),
         LayerConfig(cells=14, cell=3, extent=1.45, starts=4, stages=[search(0.35, 16, robust=False), experts(0.2, 4)]),
@@ -71,12 +72,23 @@ def _hybrid(facts: Facts) -> dict[str, Any]:
     ]
     sharpness = layers[-1].cells * layers[-1].cell / layers[-1].extent
     wanted = int(log(max(1.3 * facts.width / sharpness, 1), SHARPER))
-    cell, grid = (4 if facts.points <= FEW_POINTS else 2), (3 if facts.groups < 200 else 4)
-    for depth in range(1, 1 + min(wanted, max(MAX_PATCHES // facts.points, 1), MAX_PATCH_LAYERS)):
+    cell, grid = (4 if facts.points <= FEW_POINTS else 2), (3 if few else 4)
+    deepest = min(wanted, max(MAX_PATCHES // facts.points, 1), MAX_PATCH_LAYERS)
+    for depth in range(1, 1 + deepest):
         extent = (grid + 2) * cell / (sharpness * SHARPER**depth)
         stages = [experts(extent / 3, grid)] * 2
         layers.append(LayerConfig(cells=grid + 2, cell=cell, extent=extent, patches=True, starts=starts, stages=stages))
-    return {"samples": _samples(facts.objects, 3000, 8000), "redeal": min(100 / facts.groups, 0.5), "layers": layers}
+    if deepest and facts.points <= FEW_POINTS:  # The last word is worth a finer grid.
+        finer = {"cells": 8, "cell": 3, "extent": 1.2 * extent, "stages": [experts(extent / 3, 6)] * 2}
+        layers[-1] = layers[-1].model_copy(update=finer)
+    # Few objects show few of the shapes that there are, and little of them can be spared for covers.
+    altered = Augmentation(stretch=0.07, cover=0.12) if few else Augmentation()
+    return {
+        "samples": _samples(facts.objects, 3000, 8000),
+        "redeal": min(40 / facts.groups, 0.25),
+        "augmentation": altered,
+        "layers": layers,
+    }
 
 
 def _parts(facts: Facts) -> dict[str, Any]:

@@ -73,6 +73,17 @@ class Samples:
     def __len__(self) -> int:
         return len(self.points)
 
+    def usual_starts(self) -> Tensor | None:
+        """(M, 2, 3): the data's, in the copies."""
+        if self.data.usual_starts is None:
+            return None
+        starts = self.data.usual_starts.to(self.points.device)[self.sources]
+        linear = torch.linalg.inv(self.to_source[..., :2])
+        starts = similarity.compose(torch.cat([linear, -linear @ self.to_source[..., 2:]], 2), starts)
+        starts = similarity.reflected(starts, self.mirrored)
+        # Copies are stretched, and a start is not.
+        return similarity.from_pose(starts[..., 2], starts[..., :2].det().abs().sqrt(), similarity.roll_of(starts))
+
     def copies(self, transforms: Tensor) -> Iterator[Batch]:
         """This process's copies, for (M * R, 2, 3) transforms of which each copy has R in a row."""
         repeats = len(transforms) // len(self)

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from ftalign.data.dataset import Dataset
 from ftalign.evaluation.label_checks import refuse_flipped
+from ftalign.models.detector.whole_picture import WholePicture
 from ftalign.models.model import Detector
+from ftalign.shapes import similarity
 from ftalign.training.colour import learned_grey_weights
 from ftalign.training.config import FACE_DETECTORS, TrainingConfig
-from ftalign.training.detector.choice import SHIPPED_IS_ENOUGH, Framing, frame_with
+from ftalign.training.detector.choice import SHIPPED_IS_ENOUGH, Framing, frame_with, whole_picture
 from ftalign.training.head_pose import facing_forward
 from ftalign.training.samples import starting_shape
 from ftalign.training.specimens import as_rigid, mirror_images, with_optional_points, with_twins_grouped
@@ -62,4 +64,17 @@ def survey(data: Dataset, config: TrainingConfig, face_detector: Detector | None
     if config.flip_check:
         refuse_flipped(data.mirrored(mirrored))
     data = with_twins_grouped(data)
-    return Survey(data, mirrored, data.mirrored(mirrored), mean, faces, are_faces)
+    one_way = data.mirrored(mirrored)
+    one_way.usual_starts = None if are_faces else usual_starts(one_way, mean.cpu(), config)
+    return Survey(data, mirrored, one_way, mean, faces, are_faces)
+
+
+def usual_starts(data: Dataset, mean: Tensor, config: TrainingConfig) -> Tensor | None:
+    """(N, 2, 3): the data's own boxes, or else the whole pictures if those may serve."""
+    if data.boxes is not None:
+        return similarity.from_boxes(data.boxes, torch.zeros(len(data)))
+    if config.detector not in ("auto", "whole"):
+        return None
+    return similarity.compose(
+        WholePicture.transforms(torch.tensor(data.sizes).float()), whole_picture(data, mean).box_transform
+    )

@@ -122,7 +122,8 @@ def _add_layer(
         for column in (samples.points, samples.known, samples.folds, samples.mirrored)
     )
     if state is None:
-        transforms, shapes = random_starts(points, mean, config.starts, random), mean.expand_as(points)
+        usual = None if (usual := samples.usual_starts()) is None else usual.repeat_interleave(repeats, 0)
+        transforms, shapes = random_starts(points, mean, config.starts, random, usual), mean.expand_as(points)
     else:
         transforms, shapes = (
             t.unflatten(0, (len(samples), -1))[:, :repeats].flatten(0, 1) for t in (state.transforms, state.shapes)
