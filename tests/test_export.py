@@ -19,11 +19,12 @@ from PIL import Image
 import ftalign
 from ftalign.backend.spellings import primitive, respelled
 from ftalign.kernels import descriptors, orientation
+from ftalign.models.detector.convnet import normalise_locally
 from ftalign.shapes import similarity
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
-from ftalign.export import checking, graph, kernels, writing  # noqa: E402
+from ftalign.export import checking, detection, graph, kernels, writing  # noqa: E402
 
 # For the worst value of all, in pixels, degrees or probability.
 TOLERANCES = {"points": 0.1, "boxes": 0.05, "angles": 0.1, "head_pose": 0.2}
@@ -71,9 +72,10 @@ def from_boxes(small, tmp_path_factory):
     return exported(small, tmp_path_factory.mktemp("boxes"), boxes=True)
 
 
-def test_the_spellings_without_operators_of_their_own_match_torch():
+def test_the_spellings_in_plain_torch_match_the_usual_ones():
     images, mixing = torch.rand(3, 14, 20) * 16, orientation.octant_mixing(torch.device("cpu"))
     transforms, points, maps = torch.randn(3, 2, 3), torch.randn(3, 7, 2), torch.rand(2, 8, 8, 5)
+    pixels, inside = torch.rand(1, 48, 56) * 255, torch.nn.functional.pad(torch.ones(1, 43, 50), (0, 6, 0, 5))
     for usual, other, arguments in (
         (orientation.octant_channels, kernels.octant_channels, (images, 3, mixing)),
         (descriptors.pool_and_pad, kernels.pool_and_pad, (maps, 2, 1)),
@@ -81,6 +83,10 @@ def test_the_spellings_without_operators_of_their_own_match_torch():
         (similarity.apply, kernels.apply, (transforms, points[0])),
         (similarity.compose, kernels.compose, (transforms, transforms.flip(0))),
         (similarity.compose, kernels.compose, (transforms, transforms[0])),
+        (similarity.from_pose, kernels.from_pose, (points[:, 0], points[:, 1, 0], 90 * points[:, 2, 0])),
+        (similarity.invert, kernels.invert, (transforms,)),
+        (similarity.scale_of, kernels.scale_of, (transforms,)),
+        (lambda *planes: normalise_locally(*planes)[0], detection.normalised, (pixels, inside)),
         (similarity.fit_with, kernels.fit_with, (similarity.fitter(points[0]), points)),
     ):
         torch.testing.assert_close(other(*arguments), usual(*arguments), atol=1e-3, rtol=0)

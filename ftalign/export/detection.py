@@ -8,7 +8,7 @@ from ftalign.export.operators import loop, operator, quotient, size_of
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.suppression import clashes
 from ftalign.models.detector.canvas import HOLDS_ANY_FACE, NARROWEST, Cells, Look
-from ftalign.models.detector.convnet import CELL, normalise_locally
+from ftalign.models.detector.convnet import CELL, VARIANCE_FLOOR
 
 
 def find_cells(look: Look, threshold: float, pyramid: Pyramid, level: int, span: int) -> Cells:
@@ -22,7 +22,7 @@ def find_cells(look: Look, threshold: float, pyramid: Pyramid, level: int, span:
         pixels = operator("Slice", pyramid.pixels, offset, offset + stride * height, shape=[None])
         pixels = operator("Reshape", pixels, held := torch.cat([height, stride]), shape=[None, None])
         pixels, inside = _canvas(pixels, held, torch.cat([height, width]), span)
-        outputs = look(normalise_locally(pixels, inside)[0], None)
+        outputs = look(normalised(pixels, inside), None)
         places = (outputs[..., 0] > threshold).nonzero()
         outputs = operator("GatherND", outputs, places, shape=[places.shape[0], 5])
         places = torch.cat([places, reduction.expand(places.shape[0], 1)], 1)
@@ -50,13 +50,24 @@ def _canvas(level: Tensor, held: Tensor, size: Tensor, span: int) -> tuple[Tenso
     return pixels[None], inside[None]
 
 
+def normalised(pixels: Tensor, inside: Tensor) -> Tensor:
+    """As `normalise_locally`, where every cell is occupied."""
+    pixels = pixels * inside
+    sums = F.avg_pool2d(torch.stack([inside, pixels, pixels * pixels], 1), CELL)
+    count, moments = F.avg_pool2d(F.avg_pool2d(sums, 3, 1, 1), 3, 1, 1).split([1, 2], 1)
+    mean, mean_square = (moments / count).split(1, 1)
+    deviation = (mean_square - mean * mean + VARIANCE_FLOOR).sqrt()
+    mean, deviation = F.interpolate(torch.cat([mean, deviation], 1), scale_factor=CELL).split(1, 1)
+    return (pixels - mean) * inside / deviation
+
+
 def batched_nms(
     boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of_smaller: bool = False, easing: float = 0.0
 ) -> Tensor:
-    """The indices are sorted by falling score alone."""
-    # Each group is moved clear of the others.
-    boxes = boxes + groups[:, None] * F.pad(2 * boxes.abs().flatten(), (0, 1)).max()
+    """By falling score alone. The rules that ONNX lacks are only used across a whole picture, so take no groups."""
     if not of_smaller and not easing:
+        # Each group is moved clear of the others.
+        boxes = boxes + groups[:, None] * F.pad(2 * boxes.abs().flatten(), (0, 1)).max()
         limits = size_of(scores, 0), torch.tensor([threshold])
         kept = operator(
             "NonMaxSuppression", boxes[None], scores[None, None], *limits, shape=[None, 3], dtype=torch.int64

@@ -24,10 +24,25 @@ def compose(outer: Tensor, inner: Tensor) -> Tensor:
     return outer @ (F.pad(inner, (0, 0, 0, 1)) + constant(np.diag([0, 0, 1])))
 
 
+def from_pose(centre: Tensor, size: Tensor, roll: Tensor) -> Tensor:
+    radians = roll.deg2rad()[:, None, None]
+    turned = radians.cos() * constant(np.eye(2)) + radians.sin() * constant([[0, 1], [-1, 0]])
+    return torch.cat([turned * size[:, None, None], centre[..., None]], 2)
+
+
+def scale_of(transforms: Tensor) -> Tensor:
+    return transforms[..., 0].norm(dim=-1)
+
+
+def invert(transforms: Tensor) -> Tensor:
+    linear, shift = transforms.split(2, -1)
+    linear = linear.mT / (linear * linear).sum(-1, keepdim=True).clamp_min(1e-12)
+    return torch.cat([linear, -(linear @ shift)], -1)
+
+
 def fit_with(weights: Tensor, target: Tensor) -> Tensor:
-    if weights.ndim > 3:
-        raise NotImplementedError("an export fits shapes from one source")
-    return (target.flatten(-2) @ weights.flatten(0, 1).T).unflatten(-1, (2, 3))
+    """From a single source."""
+    return (target.flatten(-2) @ weights.view(6, weights.shape[-1]).T).unflatten(-1, (2, 3))
 
 
 def warp(
@@ -35,7 +50,7 @@ def warp(
 ) -> Tensor:
     """From the one picture."""
     count = transforms.shape[0]
-    row = pyramid.table.index_select(0, levels_of(transforms[:, :, 0].norm(dim=1), spacing))[..., None]
+    row = pyramid.table.index_select(0, levels_of(scale_of(transforms), spacing))[..., None]
     offset, stride, size, reduction = row.split([1, 1, 2, 1], 1)
     down, across = (np.indices((height, width)).reshape(2, -1).T - [(height - 1) / 2, (width - 1) / 2]).T * spacing
     half = constant(np.array([0, 0, 0.5]))
@@ -50,7 +65,9 @@ def warp(
     )
     index = (x + y * stride + corners).flatten()
     pixels = operator("GatherElements", pyramid.pixels, index, shape=index.shape).float().view(count, 4, -1)
-    return blend(*blend(*pixels.split(2, 1), right).split(1, 1), lower).view(count, height, width)
+    left_side, right_side = pixels.split(2, 1)
+    above, below = blend(left_side, right_side, right).split(1, 1)
+    return blend(above, below, lower).view(count, height, width)
 
 
 def octant_channels(images: Tensor, cell: int, mixing: Tensor) -> Tensor:

@@ -55,7 +55,8 @@ def _branch(opener: ir.Node, body: list[ir.Node], closer: ir.Node) -> ir.Node:
 
 
 def _loop(opener: ir.Node, body: list[ir.Node], closer: ir.Node) -> ir.Node:
-    times, *state = _inputs(opener)
+    # With its count of times goes a first condition, without which OpenVINO runs a loop at least once.
+    inputs = _inputs(opener)
     number, *inner = (typed_as(ir.Value(), value) for value in opener.outputs)
     for old, new in zip(opener.outputs, (number, *inner), strict=True):
         old.replace_all_uses_with(new)
@@ -63,7 +64,7 @@ def _loop(opener: ir.Node, body: list[ir.Node], closer: ir.Node) -> ir.Node:
     going, (_, *results) = ir.val(None, ir.DataType.BOOL, []), _inputs(closer)
     ends_early = closer.attributes["while_first"].as_int()
     graph = _graph([number, going, *inner], body, [results[0] if ends_early else going, *results])
-    return ir.node("Loop", [times, state[0] if ends_early else None, *state], {"body": graph}, num_outputs=len(results))
+    return ir.node("Loop", inputs, {"body": graph}, num_outputs=len(results))
 
 
 def _graph(inputs: list[ir.Value], nodes: list[ir.Node], results: Sequence[ir.Value]) -> ir.Graph:

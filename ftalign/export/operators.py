@@ -79,7 +79,7 @@ def loop(
     that starts as an empty constant, so a list that grows must start with a stand-in.
     """
     scope, shapes = next(_scopes), shapes or [tensor.shape for tensor in state]
-    number, *before = _marker("Do", scope, [times, *state], [times, *state], [(), *shapes])
+    number, *before = _marker("Do", scope, [times, times > 0, *state], [times, *state], [(), *shapes])
     after = step(number, *before)
     return list(_marker("Loop", scope, [number, *after], state, shapes, while_first=while_first))
 
@@ -88,11 +88,14 @@ def map_rows[Results, Inputs](step: Callable[[Inputs], Results], table: Inputs) 
     """`step` on one row of the table at a time. All its shapes are then fixed, and its memory is that of one row."""
     scope, first = next(_scopes), first_column(table)
     times = size_of(first, 0)[0]
-    (number,) = _marker("Do", scope, [times], [times])
+    (number,) = _marker("Do", scope, [times, times > 0], [times])
     results = step(take_rows(table, number[None]))
     rows = [column[0] for column in _columns(results)]
     shapes = [(first.shape[0], *row.shape) for row in rows]
-    return with_columns(results, _marker("Loop", scope, [number, *rows], rows, shapes, while_first=False))
+    columns = _marker("Loop", scope, [number, *rows], rows, shapes, while_first=False)
+    # After a loop of no steps, OpenVINO gives the rows of its last run.
+    cut = (operator("Slice", column, torch.tensor([0]), times[None], shape=column.shape) for column in columns)
+    return with_columns(results, cut)
 
 
 def named(name: str, tensor: Tensor) -> Tensor:

@@ -48,6 +48,9 @@ SPELLINGS: Spellings = {
     similarity.apply: kernels.apply,
     similarity.compose: kernels.compose,
     similarity.fit_with: kernels.fit_with,
+    similarity.from_pose: kernels.from_pose,
+    similarity.invert: kernels.invert,
+    similarity.scale_of: kernels.scale_of,
     suppression.batched_nms: detection.batched_nms,
     warp.warp: kernels.warp,
 }

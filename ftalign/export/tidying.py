@@ -40,8 +40,8 @@ def join_reshapes(model: ir.Model) -> None:
 def _only_reshapes(node: ir.Node) -> bool:
     if node.op_type not in RESHAPING or node.outputs[0].is_graph_output():
         return False
-    before, after = (value and value.shape for value in (node.inputs[0], node.outputs[0]))
-    if not (isinstance(before, ir.Shape) and before.is_static() and after is not None and after.is_static()):
+    (given, *_), after = node.inputs, node.outputs[0].shape
+    if given is None or (before := given.shape) is None or after is None or before.is_dynamic() or after.is_dynamic():
         return False
     moved = [axis for axis in node.attributes.get_ints("perm", ()) if before[axis] != 1]
     return prod(before.numpy()) == prod(after.numpy()) > 0 and moved == sorted(moved)

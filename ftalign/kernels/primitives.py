@@ -1,7 +1,5 @@
 """The few operations whose quickest spelling differs between eager and compiled code."""
 
-from functools import lru_cache
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,7 +7,7 @@ from torch import Tensor
 
 from ftalign.backend.compiling import is_tracing
 from ftalign.backend.spellings import primitive
-from ftalign.backend.transfer import upload
+from ftalign.backend.transfer import StreamCache, upload
 
 # Products of no more terms than this are cheaper inside a compiled kernel than in a library call.
 FEW_TERMS = 8
@@ -99,6 +97,4 @@ def integers(values: tuple, device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=torch.int32, device=device) if is_tracing() else _kept(values, device)
 
 
-@lru_cache(64)
-def _kept(values: tuple, device: torch.device) -> Tensor:
-    return upload(np.array(values, np.int32), device)
+_kept = StreamCache(lambda values, device: upload(np.array(values, np.int32), device), 64)

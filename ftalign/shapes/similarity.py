@@ -15,6 +15,7 @@ def _matrix(a: Tensor, b: Tensor, shift: Tensor) -> Tensor:
     return torch.stack([a, -b, shift[..., 0], b, a, shift[..., 1]], -1).unflatten(-1, (2, 3))
 
 
+@primitive
 def from_pose(centre: Tensor, size: Tensor, roll: Tensor) -> Tensor:
     """From (N, 2) centres, (N,) scales and (N,) rolls in degrees, anticlockwise on screen."""
     radians = torch.deg2rad(roll)
@@ -71,6 +72,7 @@ def to_boxes(transforms: Tensor) -> Tensor:
     return torch.cat([centre - half, centre + half], -1)
 
 
+@primitive
 def scale_of(transforms: Tensor) -> Tensor:
     return torch.hypot(transforms[..., 0, 0], transforms[..., 1, 0])
 
@@ -96,6 +98,7 @@ def compose(outer: Tensor, inner: Tensor) -> Tensor:
     return torch.addcmul(F.pad(shift, (2, 0)), across, x).addcmul_(down, y)
 
 
+@primitive
 def invert(transforms: Tensor) -> Tensor:
     first, second, _ = transforms.unbind(-1)
     linear = transforms[..., :2].mT / torch.addcmul(first * first, second, second).clamp_min_(1e-12)[..., None]
