@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ftalign.backend import transfer
 from ftalign.kernels import primitives, pyramid_plan
-from ftalign.models.detector import atlas
+from ftalign.models.detector import atlas, canvas
 
 GPU = torch.device("cuda", 0)
 # Their results or their checks are read by the host.
@@ -118,5 +118,11 @@ def simulated_gpu() -> Iterator[SimulatedGpu]:
 
 def forget_plans() -> None:
     """Drop the tensors that ftalign keeps for later calls."""
-    for kept in (pyramid_plan.plan_pyramid, atlas._kept_windows, primitives._kept, transfer._side_stream):
+    for kept in (
+        pyramid_plan.plan_pyramid,
+        atlas._kept_windows,
+        canvas._kept_stencils,
+        primitives._kept,
+        transfer._side_stream,
+    ):
         kept.cache_clear()

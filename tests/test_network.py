@@ -10,10 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import data
+from torchvision.ops import nms
 
 import ftalign
 from ftalign.io.images import read_grey
 from ftalign.kernels.pyramid import build_pyramid
+from ftalign.kernels.suppression import batched_nms
 from ftalign.models.detector import canvas
 from ftalign.models.detector.convnet import CELL, VARIANCE_FLOOR, normalise_locally
 from ftalign.models.detector.network import NetworkDetector
@@ -49,11 +51,11 @@ def test_packed_and_tiled_levels_give_the_outputs_of_each_alone(aligner, shapes,
     pyramid, found = build_pyramid([torch.randint(256, shape, dtype=torch.uint8) for shape in shapes], device), {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(canvas, "TILE", tile)
-        rows, canvases = canvas.plan_canvases(pyramid, 0, span)
-    for one in canvases:
-        outputs = network(*normalise_locally(*canvas.draw_canvas(pyramid, rows, one)))[0]
-        for row, (*_, image, reduction, left, top, first, last) in enumerate(torch.stack(rows).T[one.rows].tolist()):
-            for column in range(first, last):
+        stencils = list(canvas.stencils_for(pyramid.host_table, span, device))
+    for one in stencils:
+        outputs = network(*normalise_locally(canvas.draw_canvas(pyramid, one, span), one.inside))[0]
+        for row, (image, reduction, left, top) in enumerate(one.origins.T.tolist()):
+            for column in one.counted[row].nonzero()[:, 0].tolist():
                 place = image, reduction, top // span, left // span + column
                 assert place not in found
                 found[place] = outputs[:, row, column]
@@ -127,3 +129,27 @@ def test_the_recipe_learns_and_keeps_its_checkpoints(device, portrait, clean, tm
     assert gap(best[:, 2], square[0, :, 2]) < 50
     again = fit_network(photos, steps, Random(0, device), tmp_path)
     assert all(map(torch.equal, first.buffers(), again.buffers(), strict=True))
+
+
+@given(st.sampled_from([0, 1, 2, 40, 400]), st.sampled_from([1, 30]), st.integers(0, 99))
+def test_unwanted_boxes_neither_survive_nor_suppress(device, count, groups, seed):
+    corners, scores = torch.rand(count, 3, generator=(random := torch.Generator().manual_seed(seed))).split(2, 1)
+    boxes, groups = 100 * torch.cat([corners, corners + 0.2], 1), torch.randint(groups, (count,), generator=random)
+    wanted = torch.rand(count, generator=random) < 0.7
+    rows = [(wanted & (groups == group)).nonzero()[:, 0] for group in range(30)]
+    expected = torch.cat([some[nms(boxes[some], scores[some, 0], 0.3)] for some in rows])
+    boxes, scores, groups, wanted = (column.to(device) for column in (boxes, scores[:, 0], groups, wanted))
+    assert batched_nms(boxes, scores, groups, 0.3, wanted=wanted).tolist() == expected.tolist()
+
+
+def test_a_chain_of_boxes_keeps_every_other(device):
+    corners = torch.arange(41.0, device=device)[:, None].expand(-1, 2)
+    kept = batched_nms(torch.cat([corners, corners + 2], 1), -corners[:, 0], torch.zeros(41, device=device), 0.1)
+    assert kept.tolist() == list(range(0, 41, 2))
+
+
+def test_pictures_of_one_size_share_their_stencils_and_nothing_else(aligner, portrait):
+    pictures = [portrait[100:400, 100:400], portrait[60:360, 140:440], portrait[60:361, 140:440]]
+    alone = ftalign.Faces.cat([aligner.detect(picture) for picture in pictures])
+    assert_same(alone, aligner.detect(pictures))
+    assert len(alone) == 3

@@ -62,9 +62,19 @@ def normalised(pixels: Tensor, inside: Tensor) -> Tensor:
 
 
 def batched_nms(
-    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, of_smaller: bool = False, easing: float = 0.0
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor,
+    threshold: float,
+    of_smaller: bool = False,
+    easing: float = 0.0,
+    wanted: Tensor | None = None,
 ) -> Tensor:
     """By falling score alone. The rules that ONNX lacks are only used across a whole picture, so take no groups."""
+    if wanted is not None:
+        rows = wanted.nonzero()[:, 0]
+        boxes, scores, groups = (column.index_select(0, rows) for column in (boxes, scores, groups))
+        return rows.index_select(0, batched_nms(boxes, scores, groups, threshold, of_smaller, easing))
     if not of_smaller and not easing:
         # Each group is moved clear of the others.
         boxes = boxes + groups[:, None] * F.pad(2 * boxes.abs().flatten(), (0, 1)).max()

@@ -1,6 +1,6 @@
 """The pyramid levels of many pictures, of any sizes, stacked on a few canvases for a convolutional network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ftalign.backend.chunks import cat_rows, map_columns, take_rows
+from ftalign.backend.chunks import cat_rows
 from ftalign.backend.spellings import primitive
-from ftalign.backend.transfer import upload
+from ftalign.backend.transfer import StreamCache, upload
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.detector.convnet import CELL, normalise_locally
 
@@ -21,6 +21,8 @@ CANVAS_CELLS = {"cpu": 6000, "cuda": 1 << 20}
 FIXED_COST = {"cpu": 500, "cuda": 1 << 17}
 # In pixels: a level is of no use if it is narrower than the first, or if the one before holds any face in the second.
 NARROWEST, HOLDS_ANY_FACE = 6, 26
+# A single picture's stencils are kept for later calls if its finest level has no more pixels.
+KEPT_PIXELS = 1 << 20
 
 
 class Rows(NamedTuple):
@@ -44,11 +46,21 @@ class Rows(NamedTuple):
 
 
 class Canvas(NamedTuple):
-    """Its `columns` of cells each span `span` pixels of a level, which are reduced to CELL."""
-
     rows: slice
     columns: int
-    span: int
+
+
+class Stencil(NamedTuple):
+    """All of a canvas that depends on the pictures' sizes alone. Each cell's `span` pixels are reduced to CELL.
+
+    Its rows of pixels begin at `starts` in the pyramid, and `inside` (1, H, W) is 1 on the pictures. Faces count on
+    the (rows, columns) cells that are `counted`. `origins` (4, rows) are the `image` to `top` of `Rows`.
+    """
+
+    starts: Tensor
+    inside: Tensor
+    counted: Tensor
+    origins: Tensor
 
 
 class Cells(NamedTuple):
@@ -76,17 +88,46 @@ type Look = Callable[[Tensor, Tensor | None], Tensor]
 @primitive
 def find_cells(look: Look, threshold: float, pyramid: Pyramid, level: int, span: int) -> Cells:
     """The cells of `span` pixels, on every level from `level` on, whose first output passes the `threshold`."""
-    (rows, canvases), found = plan_canvases(pyramid, level, span), []
-    for canvas in canvases:
-        outputs = look(*normalise_locally(*draw_canvas(pyramid, rows, canvas)))
-        own = map_columns(lambda column, part=canvas.rows: column[part], rows)
-        across = torch.arange(canvas.columns, dtype=torch.int32, device=pyramid.device)
-        counted = (across >= own.first[:, None]) & (across < own.last[:, None])
-        view, row, column = ((outputs[..., 0] > threshold) & counted).nonzero().unbind(1)
-        origins = take_rows(own, row)
-        corners = torch.stack([origins.left + span * column, origins.top], 1).float()
-        found.append(Cells(origins.image.long(), corners, origins.reduction.float(), view, outputs[view, row, column]))
+    table, found = pyramid.host_table[:, level:], []
+    stencils: Iterable[Stencil]
+    if len(table) == 1 and table[0, 0, 2:4].prod() <= KEPT_PIXELS:
+        stencils = _kept_stencils(tuple(map(tuple, table[0].tolist())), span, pyramid.device)
+    else:
+        stencils = stencils_for(table, span, pyramid.device)
+    for stencil in stencils:
+        outputs = look(*normalise_locally(draw_canvas(pyramid, stencil, span), stencil.inside))
+        view, row, column = ((outputs[..., 0] > threshold) & stencil.counted).nonzero().unbind(1)
+        image, reduction, left, top = stencil.origins.index_select(1, row)
+        corners = torch.stack([left.add(column, alpha=span), top], 1).float()
+        found.append(Cells(image, corners, reduction.float(), view, outputs[view, row, column]))
+    if len(found) == 1:
+        return found[0]
     return cat_rows(found) if found else Cells.none(pyramid.device)
+
+
+def stencils_for(table: np.ndarray, span: int, device: torch.device) -> Iterator[Stencil]:
+    """One for each canvas, for the levels in this part of a pyramid's `host_table`."""
+    every_row, canvases = plan_canvases(table, span, device)
+    for canvas in canvases:
+        rows = Rows(*every_row[:, canvas.rows, None])
+        down, across = (torch.arange(count, dtype=torch.int32, device=device) for count in (span, canvas.columns))
+        starts = (rows.start + rows.stride * down * (down < rows.height)).flatten()
+        reach = torch.arange(0.5, CELL * canvas.columns, dtype=torch.float32, device=device) * (span / CELL) + 0.5
+        inside = (reach[:CELL] <= rows.height).float()[..., None] * (reach <= rows.width).float()[:, None]
+        counted, origins = (across >= rows.first) & (across < rows.last), every_row[4:8, canvas.rows].long()
+        yield Stencil(starts, inside.view(1, -1, len(reach)), counted, origins)
+
+
+# The frames of a video, and many sets of photos, share one size.
+_kept_stencils = StreamCache(lambda levels, span, device: list(stencils_for(np.array([levels]), span, device)), 4)
+
+
+def draw_canvas(pyramid: Pyramid, stencil: Stencil, span: int) -> Tensor:
+    """(1, H, W) grey values."""
+    # Whole rows are copied. The pyramid has room after its last pixel for one that is too long.
+    pixels = pyramid.pixels.unfold(0, span * stencil.counted.shape[1], 1).index_select(0, stencil.starts)[None].float()
+    # No sample reaches into the next cell, which may be another picture's.
+    return F.interpolate(pixels[None], stencil.inside.shape[1:], mode="bilinear")[0] if span > CELL else pixels
 
 
 def rounded_up(count: int, steps: int = 8) -> int:
@@ -95,9 +136,9 @@ def rounded_up(count: int, steps: int = 8) -> int:
     return -(-count // unit) * unit
 
 
-def plan_canvases(pyramid: Pyramid, level: int, span: int) -> tuple[Rows, list[Canvas]]:
-    """For every level from `level` on. Tiles lie one below the other, widest first, with an empty row after each."""
-    table = pyramid.host_table[:, level:].astype(np.int64)
+def plan_canvases(table: np.ndarray, span: int, device: torch.device) -> tuple[Tensor, list[Canvas]]:
+    """And the (10, R) `Rows`. Tiles lie one below the other, widest first, with an empty row after each."""
+    table = table.astype(np.int64)
     sides = table[..., 2:4].min(2) * (CELL / span)
     wanted = sides >= NARROWEST
     wanted[:, 1:] &= (table[:, 1:, 4] > table[:, :-1, 4]) & (sides[:, :-1] > HOLDS_ANY_FACE)
@@ -108,7 +149,7 @@ def plan_canvases(pyramid: Pyramid, level: int, span: int) -> tuple[Rows, list[C
     strip_of, down = _cut(cells[level_of, 1])
     order = np.argsort(-across[1, strip_of], kind="stable")
     level_of, across, down = level_of[strip_of[order]], across[:, strip_of[order]], down[:, order]
-    canvases, shifts = _share_out(across[1], down[1] + 1, span, pyramid.device)
+    canvases, shifts = _share_out(across[1], down[1] + 1, device)
 
     tile, row = _spread(down[1])
     (left, columns, first, last), (top, _, upper, lower) = across[:, tile], down[:, tile]
@@ -119,23 +160,7 @@ def plan_canvases(pyramid: Pyramid, level: int, span: int) -> tuple[Rows, list[C
     rows = np.zeros((len(Rows._fields), canvases[-1].rows.stop if canvases else 0), np.int32)
     place = images[level_of[tile]], reduction, x, y
     rows[:, shifts[tile] + row] = offset + y * stride + x, stride, *extent, *place, first, last * counts
-    return Rows(*upload(rows, pyramid.device)), canvases
-
-
-def draw_canvas(pyramid: Pyramid, rows: Rows, canvas: Canvas) -> tuple[Tensor, Tensor]:
-    """(1, H, W) grey values, and (1, H, W) floats that are 1 where those are a picture's."""
-    start, stride, width, height = (column[canvas.rows, None] for column in rows[:4])
-    span, size = canvas.span, (CELL * len(start), CELL * canvas.columns)
-    down = torch.arange(span, dtype=torch.int32, device=pyramid.device)
-    # Whole rows are copied. The pyramid has room after its last pixel for one that is too long.
-    starts = (start + stride * down * (down < height)).flatten()
-    pixels = pyramid.pixels.unfold(0, span * canvas.columns, 1).index_select(0, starts)[None].float()
-    if span > CELL:
-        # No sample reaches into the next cell, which may be another picture's.
-        pixels = F.interpolate(pixels[None], size, mode="bilinear")[0]
-    reach = torch.arange(0.5, size[1], dtype=torch.float32, device=pyramid.device) * (span / CELL) + 0.5
-    inside = (reach[:CELL] <= height).float()[..., None] * (reach <= width).float()[:, None]
-    return pixels, inside.view(1, *size)
+    return upload(rows, device), canvases
 
 
 def _spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -153,9 +178,7 @@ def _cut(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return owners, np.array([start, stop - start, first - start, last - start])
 
 
-def _share_out(
-    widths: np.ndarray, heights: np.ndarray, span: int, device: torch.device
-) -> tuple[list[Canvas], np.ndarray]:
+def _share_out(widths: np.ndarray, heights: np.ndarray, device: torch.device) -> tuple[list[Canvas], np.ndarray]:
     """The canvases for (T,) tiles of falling widths, and the row on which each tile starts."""
     tops, areas = (np.concatenate([[0], values.cumsum()]) for values in (heights, heights * widths))
     canvases, shifts, first, row = [], tops[:-1].copy(), 0, 0
@@ -168,6 +191,6 @@ def _share_out(
         )
         last = first + max(1, int(np.logical_and.accumulate(fits).sum()))
         shifts[first:last] += row - tops[first]
-        canvases.append(Canvas(slice(row, row := row + rounded_up(int(tops[last] - tops[first]) - 1)), columns, span))
+        canvases.append(Canvas(slice(row, row := row + rounded_up(int(tops[last] - tops[first]) - 1)), columns))
         first = last
     return canvases, shifts

@@ -36,9 +36,11 @@ class Detections(NamedTuple):
     def take(self, rows: Tensor) -> Self:
         return take_rows(self, rows)
 
-    def thinned(self, overlap: float, of_smaller: bool = False, easing: float = 0.0) -> Self:
+    def thinned(
+        self, overlap: float, of_smaller: bool = False, easing: float = 0.0, wanted: Tensor | None = None
+    ) -> Self:
         boxes = similarity.to_boxes(self.transforms)
-        return self.take(batched_nms(boxes, self.scores, self.image_index, overlap, of_smaller, easing))
+        return self.take(batched_nms(boxes, self.scores, self.image_index, overlap, of_smaller, easing, wanted))
 
     def concluded(
         self, refined: Detections, calibration: Tensor, min_size: float, min_score: float, box_transform: Tensor
@@ -49,7 +51,7 @@ class Detections(NamedTuple):
             similarity.scale_of(refined.transforms) >= SIZE_TOLERANCE * min_size
         )
         # Ranked by logit, since the probabilities of clear faces all round to 1.
-        faces = refined._replace(scores=logits).take(wanted.nonzero()[:, 0]).thinned(FACE_OVERLAP, of_smaller=True)
+        faces = refined._replace(scores=logits).thinned(FACE_OVERLAP, of_smaller=True, wanted=wanted)
         return Detections(
             faces.image_index, similarity.compose(faces.transforms, box_transform), faces.scores.sigmoid()
         )

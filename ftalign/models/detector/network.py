@@ -103,13 +103,10 @@ class NetworkDetector(BufferModule):
             take(integers(tuple(rotations), pyramid.device), cells.views).float(),
         )
         squares = similarity.compose(on_cells, to_squares(cells.outputs[:, 1:]))
-        counted = (similarity.scale_of(squares) >= TOO_SMALL * min_size).nonzero()[:, 0]
-        proposals = Detections(cells.image_index, squares, cells.outputs[:, 0]).take(counted)
-        boxes, groups = (
-            similarity.to_boxes(proposals.transforms),
-            4 * proposals.image_index + take(cells.views, counted),
-        )
-        return proposals.take(batched_nms(boxes, proposals.scores, groups, PROPOSAL_OVERLAP))
+        proposals = Detections(cells.image_index, squares, cells.outputs[:, 0])
+        large = similarity.scale_of(squares) >= TOO_SMALL * min_size
+        boxes, groups = similarity.to_boxes(squares), cells.views.add(cells.image_index, alpha=4)
+        return proposals.take(batched_nms(boxes, proposals.scores, groups, PROPOSAL_OVERLAP, wanted=large))
 
     def refine(self, pyramid: Pyramid, proposals: Detections) -> Detections:
         """The corrected squares, with the refiner's logits."""
