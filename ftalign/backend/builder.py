@@ -38,6 +38,11 @@ class Job(NamedTuple):
         return first_column(self.tables).device
 
 
+def compiler() -> str:
+    """The command that torch runs for C++."""
+    return os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
+
+
 def build(job: Job) -> bytes:
     """The content of a `Library` that has agreed with the eager step."""
     with TemporaryDirectory(prefix="ftalign-") as name:

@@ -1,11 +1,14 @@
 """The process that builds steps with `torch.export` and AOTInductor, and checks them against their eager results."""
 
+import gc
 import os
 import pickle
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextvars import copy_context
+from functools import cache
 from importlib import import_module
 from io import BytesIO
 from pathlib import Path, PurePosixPath
@@ -17,7 +20,7 @@ from torch import Tensor, nn
 from torch._inductor import aoti_compile_and_package, list_options
 from torch.export import Dim, ExportedProgram
 
-from ftalign.backend.builder import CODE, FAILURE, JOB, BuildError, Job
+from ftalign.backend.builder import CODE, FAILURE, JOB, BuildError, Job, compiler
 from ftalign.backend.chunks import columns_of, map_columns, with_columns
 from ftalign.backend.compiling import TRACING
 from ftalign.backend.library import RESULT, Library
@@ -34,6 +37,7 @@ OPTIONS: dict[str, Any] = {
     "unroll_reductions_threshold": 9,
     # These only shorten the build.
     "cpp.vec_isa_ok": True,
+    "shape_padding": False,
     "aot_inductor.enable_line_tables": False,
     "aot_inductor.compile_wrapper_opt_level": "O0",
 }
@@ -59,12 +63,22 @@ def trace(job: Job) -> ExportedProgram:
     tensors, context = [tensor.clone() for tensor in _tensors(job.tables)], copy_context()
     dynamic = [dict.fromkeys(dims, Dim.DYNAMIC) for dims in job.dynamic] + [{}] * (len(tensors) - len(job.dynamic))
     context.run(TRACING.set, True)
+    torch.fx.config.do_not_emit_stack_traces = True
     return context.run(torch.export.export, _Flat(job), (tensors,), dynamic_shapes=(dynamic,), strict=False)
 
 
 def known_options() -> dict[str, Any]:
     """Each release of torch refuses the options that it lacks."""
-    return {name: OPTIONS[name] for name in OPTIONS.keys() & list_options()}
+    options = OPTIONS | {"cpp.extra_cflags": _whole_vector_copies()}
+    return {name: options[name] for name in options.keys() & list_options()}
+
+
+@cache
+def _whole_vector_copies() -> list[str]:
+    """GCC's flags, if the compiler takes them. It would copy integer vectors in halves, which stalls each load."""
+    bits = 512 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
+    flags = [f"-mmove-max={bits}", f"-mstore-max={bits}"]
+    return [] if subprocess.run([compiler(), *flags, "-fsyntax-only", "-xc++", os.devnull]).returncode else flags
 
 
 def compile_job(job: Job) -> bytes:
@@ -133,6 +147,7 @@ def main() -> None:
     """Serve each folder that a line of input names, and answer with a line."""
     answers = os.dup(1)
     os.dup2(2, 1)  # The compilers print there too.
+    gc.disable()  # It would walk the compiler's graphs again and again, and free little.
     while True:
         (idle := threading.Timer(IDLE_SECONDS, os._exit, [0])).start()
         if not (line := sys.stdin.buffer.readline()):
@@ -140,6 +155,7 @@ def main() -> None:
         idle.cancel()
         _serve(Path(os.fsdecode(line[:-1])))
         os.write(answers, b"\n")
+        gc.collect()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from zipfile import BadZipFile
 import torch
 from filelock import FileLock
 
-from ftalign.backend.builder import BuildError, Job, build
+from ftalign.backend.builder import BuildError, Job, build, compiler
 from ftalign.backend.library import Library
 
 # What unzipping and linking raise for a file that is missing, cut short or altered.
@@ -29,10 +29,9 @@ def cache_folder(device: torch.device) -> Path:
 
 def check_compiler(device: torch.device) -> None:
     """Raise `OSError` if there is neither a compiler nor any code that was built before."""
-    compiler = os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
-    if not shutil.which(compiler) and not any(cache_folder(device).glob("*.zip")):
+    if not shutil.which(compiler()) and not any(cache_folder(device).glob("*.zip")):
         raise OSError(
-            f"compiling needs a C++ compiler, and {compiler} was not found; install it, or run without compiling"
+            f"compiling needs a C++ compiler, and {compiler()} was not found; install it, or run without compiling"
         )
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ftalign.backend.spellings import primitive
+from ftalign.kernels.neighbours import four_neighbours
 from ftalign.kernels.primitives import blend, materialise, take
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.kernels.pyramid_plan import LEVELS
@@ -34,13 +35,9 @@ def warp(
     rows = torch.addcmul(materialise(centre.add(shrink, alpha=0.5) - 0.5), down, ticks[height][:, None])
     axes = (materialise(part).unbind() for part in (rows, across * ticks[width], levels[2:4].float() - 1))
     x, y = (torch.add(start, along).clamp_min_(0).clamp_max_(last) for start, along, last in zip(*axes, strict=True))
-    upper, following = x.int().addcmul_(y.int(), stride).add_(offset), pyramid.pixels[1:]
-    right, lower = x.frac_(), y.frac_()
-
-    def along_row(index: Tensor) -> Tensor:
-        return blend(take(pyramid.pixels, index).float(), take(following, index).float(), right)
-
-    return blend(along_row(upper), along_row(upper + stride), lower).permute(2, 0, 1)
+    upper = x.int().addcmul_(y.int(), stride).add_(offset)
+    corners, right = four_neighbours(pyramid.pixels, upper, upper + stride), x.frac_()
+    return blend(blend(corners[0], corners[1], right), blend(corners[2], corners[3], right), y.frac_()).permute(2, 0, 1)
 
 
 def levels_of(scales: Tensor, spacing: float) -> Tensor:
