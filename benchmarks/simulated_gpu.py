@@ -4,6 +4,7 @@ Unlike torch's fake tensors they hold values, so whole calls and whole trainings
 and count what a GPU would be asked to do. They say nothing of speed, or of CUDA's own kernels.
 """
 
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -24,6 +25,9 @@ GPU = torch.device("cuda", 0)
 WAITING = {"_local_scalar_dense", "nonzero", "equal", "masked_select", "_unique2", "unique_dim", "bincount"}
 WAITING |= {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+# They read no more of their first argument than they pick from it, and these read nothing of it.
+PICKING = {"index", "index_select", "gather", "_embedding_bag_forward_only"}
+OVERWRITING = {"copy_", "fill_", "zero_"}
 NO_LAUNCH = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "record_stream"}
 
 
@@ -44,11 +48,17 @@ class OnGpu(Tensor):
 
 
 class SimulatedGpu(TorchDispatchMode):
-    """Counts `operations` on the GPU, `waits` for it, and the `host` operations beside them, all by name."""
+    """Counts `operations` on the GPU, `waits` for it, and the `host` operations beside them, all by name.
+
+    In bytes, `moved` is what those operations read and write, with no help from a cache, and `peak` the most that
+    their tensors have `held`, without any library's workspace.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.operations, self.waits, self.host = Counter[str](), Counter[str](), Counter[str]()
+        self.moved = self.held = self.peak = 0
+        self._storages: set[int] = set()
 
     def __torch_dispatch__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         name, options = function.overloadpacket.__name__, dict(kwargs or {})
@@ -71,8 +81,29 @@ class SimulatedGpu(TorchDispatchMode):
         }
         held_args, held_options = tree_map_only(OnGpu, lambda tensor: tensor.held, (args, options))
         result = function(*held_args, **held_options)
+        if to_gpu and not function.is_view:
+            self._measure(name, tensors, [made for made in tree_leaves(result) if isinstance(made, Tensor)])
         given = {id(tensor.held if isinstance(tensor, OnGpu) else tensor): tensor for tensor in tensors}
         return tree_map_only(Tensor, lambda made: given.get(id(made), OnGpu(made) if to_gpu else made), result)
+
+    def _measure(self, name: str, given: list[Tensor], made: list[Tensor]) -> None:
+        for storage in (tensor.untyped_storage() for tensor in made):
+            if id(storage) not in self._storages:
+                self._storages.add(id(storage))
+                self.held += storage.nbytes()
+                weakref.finalize(storage, self._release, id(storage), storage.nbytes())
+        self.peak = max(self.peak, self.held)
+        if name not in NO_LAUNCH:
+            read, written = [_bytes(tensor) for tensor in given], sum(map(_bytes, made))
+            if read and (name in OVERWRITING or "_like" in name or name.startswith("new_")):
+                read[0] = 0
+            elif name in PICKING:
+                read[0] = min(read[0], written)
+            self.moved += sum(read) + written
+
+    def _release(self, storage: int, size: int) -> None:
+        self._storages.remove(storage)
+        self.held -= size
 
     def _check(self, name: str, args: tuple, tensors: list[Tensor]) -> None:
         strays = [tensor for tensor in tensors if not isinstance(tensor, OnGpu) and tensor.ndim]
@@ -88,6 +119,12 @@ class SimulatedGpu(TorchDispatchMode):
             raise RuntimeError(f"{name} has no CUDA kernel for integers")
         if name in WAITING or (name == "repeat_interleave" and len(args) == 1):
             self.waits[name] += 1
+
+
+def _bytes(tensor: Tensor) -> int:
+    """Elements that a view repeats count once."""
+    reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return max(0, min(tensor.numel(), reach)) * tensor.element_size()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from conftest import needs_gpu
@@ -14,6 +15,7 @@ from benchmarks.pictures import photos, spread
 from benchmarks.simulated_gpu import GPU, forget_plans, simulated_gpu
 from ftalign.backend.chunks import columns_of
 from ftalign.backend.devices import has_gpu_to_itself, pick_device
+from ftalign.kernels.integral import TALL, integral_image
 from ftalign.kernels.pyramid import build_pyramid
 from ftalign.models.detector.detections import Detections
 from ftalign.models.fit import Found
@@ -43,6 +45,24 @@ def test_the_simulated_gpu_catches_mix_ups_and_counts_waits(gpu):
     assert (there * torch.tensor(2)).sum().item() == 6
     assert torch.ones(3).to("cuda")[there > 0].cpu().tolist() == [1, 1, 1]
     assert gpu.waits.total() == 4
+
+
+@without_gpu
+def test_the_simulated_gpu_measures_memory_and_traffic(gpu):
+    values = torch.ones(1000, device="cuda")
+    for _ in range(3):
+        (values[:500] + values[:1].expand(500)).mul_(2)
+    assert (gpu.held, gpu.peak, gpu.moved) == (4000, 6000, 4000 + 3 * (4004 + 4000))
+
+
+@pytest.mark.parametrize("rows", [TALL - 1, TALL, 33 * 33 - 1, 5000])
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32])
+def test_tall_integrals_are_exact(rows, dtype):
+    values = torch.randint(256, (2, rows, 7), dtype=torch.uint8)
+    expected = np.pad(values.numpy().astype(np.int64).cumsum(1).cumsum(2), ((0, 0), (1, 0), (1, 0)))
+    integral = integral_image(values, dtype)
+    assert integral.is_contiguous()
+    assert torch.equal(integral, torch.tensor(expected).to(dtype))
 
 
 @without_gpu

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ftalign.backend.transfer import upload
+from ftalign.backend.transfer import StreamCache, upload
 from ftalign.kernels.warp import level_for
 
 # Empty cells round each scale, which let a window hang over the picture's edge.
@@ -93,7 +93,7 @@ def _windows(atlas: ScaleAtlas, cell: int, window: int, device: torch.device) ->
     return Windows(upload(inside, device), upload(places, device), np.array(mapping, np.float32))
 
 
-_kept_windows = lru_cache(16)(_windows)
+_kept_windows = StreamCache(_windows, 16)
 
 
 def _pack(tiles: list[Tile]) -> Iterator[tuple[Tile, ...]]:
