@@ -14,6 +14,7 @@ import ftalign
 from ftalign import practice
 
 
+@pytest.mark.slow
 def test_the_tutorial(run):
     assert run("demo", "--leaves", ".").status == 0
     trained = run("train", "leaves.tps", "-o", "leaves.safetensors", "--report", "report.html")
@@ -34,6 +35,14 @@ def test_the_tutorial(run):
     assert gap(more.points, np.stack(truth[40:])) < 1.5
     figures = json.loads(run("eval", "leaves.tps", "--model", "leaves.safetensors").out)
     assert figures["mean_units"] == pytest.approx(figures["mean_pixels"] / 4, rel=1e-3)
+
+    assert (
+        run("align", "more/leaf41.jpg", "more/leaf46.jpg", "--model", "leaves.safetensors", "-o", "fixed.tps").status
+        == 0
+    )
+    Path("tiny.toml").write_text("samples = 300\ntrials = 200\nfolds = 2")
+    again = run("train", "leaves.tps", "fixed.tps", "-o", "better.safetensors", "--config", "tiny.toml")
+    assert (again.status, "objects:          42" in again.err) == (0, True)
 
 
 def test_training_stops_at_once_for_what_would_fail_later(run):

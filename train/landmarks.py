@@ -1,4 +1,4 @@
-"""Rebuild a shipped landmark model from 300-W."""
+"""Rebuild a shipped landmark model."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from ftalign.models.module import BufferModule
 from ftalign.models.storage import read_model
 from ftalign.training.train import METHODS
 from train.data import CONFIGS, faces_300w, pictures_without_faces, recipe_arguments
+from train.faces import training_faces
 
 
 def _read_detector(path: Path) -> Detector:
@@ -27,10 +28,9 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path, help="a folder that keeps finished steps, and resumes from them")
     arguments = parser.parse_args()
     config = METHODS[arguments.method].config.read(arguments.config or CONFIGS / f"{arguments.method}.toml")
-    data = faces_300w(arguments.data, "train")
-    if arguments.method == "hybrid":
-        # It bears any box, so it keeps the detector's. The others need the size of the boxes that people bring.
-        data = data.without_boxes()
+    # `hybrid` bears any box, so it keeps the detector's. The others need the size of the boxes that people bring.
+    hybrid = arguments.method == "hybrid"
+    data = training_faces(arguments.data, arguments.seed) if hybrid else faces_300w(arguments.data, "train")
     model = ftalign.train(
         data,
         arguments.method,

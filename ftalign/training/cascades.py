@@ -14,7 +14,7 @@ from ftalign.models.model import Landmarks, Model
 from ftalign.models.turned import TurnedCascade
 from ftalign.shapes import similarity
 from ftalign.shapes.distribution import mean_shape
-from ftalign.training.config import HybridConfig, TrainingConfig, TurnedConfig
+from ftalign.training.config import SURROUND, HybridConfig, TrainingConfig, TurnedConfig
 from ftalign.training.head_pose import fit_yaw_weights, labelled_yaws
 from ftalign.training.hybrid.fit import fit_hybrid
 from ftalign.training.progress import Progress
@@ -72,6 +72,7 @@ def _fit_by_pose(job: Job, parts: Parts, config: HybridConfig, settings: TurnedC
 
     # Profiles would count as rare, and crowd out the frontal faces, of which users have most.
     first = config.model_copy(update={"layers": config.layers[:1], "samples": settings.search_samples, "rare_parts": 1})
+    first = first.model_copy(update={"surround": max(config.surround, SURROUND)})
     searched = parts.training[frontal[0] | (torch.arange(len(yaws[0])) % 3 > 0)]
     search, data = fit_hybrid(searched, mean, first, progress.part("search")).layers[0], parts.training[frontal[0]]
     landmarks = fit_hybrid(data, mean, config, progress, search)

@@ -28,6 +28,7 @@ Length = Annotated[float, Field(ge=0.005, le=8)]
 Grey = Annotated[float, Field(ge=0, le=255)]
 DetectorChoice = Literal["auto", "shipped", "network", "cascade", "boosted", "whole", "none"]
 DETECTORS = get_args(DetectorChoice)
+SURROUND = 2.8
 FACE_DETECTORS = ("shipped", "network", "cascade")
 
 
@@ -120,6 +121,7 @@ class LayersConfig(Settings):
     redeal: Share = 0.0  # The share of samples that start each layer with the errors of another.
     # Copies as sharp as the patches are dear. Without them, patches are cut from the unaltered pictures.
     sharp_copies: bool = False
+    surround: Annotated[float, Field(ge=1.5, le=6)] = SURROUND  # The width of a copy, in widths of the object.
     layers: list[LayerConfig] = Field(default=[], min_length=1)  # By default they follow from the data.
 
     def copies_serve(self, layer: LayerConfig) -> bool:

@@ -85,7 +85,7 @@ def _hybrid(facts: Facts) -> dict[str, Any]:
     altered = Augmentation(stretch=0.07, cover=0.12) if few else Augmentation()
     return {
         "samples": _samples(facts.objects, 3000, 8000),
-        "redeal": min(40 / facts.groups, 0.25),
+        "redeal": min(100 / facts.groups, 0.5),
         "augmentation": altered,
         "layers": layers,
     }

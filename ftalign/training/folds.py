@@ -66,7 +66,10 @@ def _calibrated(
         return Tried(_on_columns(fit, lambda column: column[rows]), cat_rows(part.outcomes for part in parts))
 
     def error_model(parts: list[Tried]) -> ErrorModel:
-        return fit_error_model(*mine(parts), tolerances[1], landmarks, layout, UNITS, random)
+        model = fit_error_model(*mine(parts), tolerances[1], landmarks, layout, UNITS, random)
+        # Few objects teach more of each point's error than of a whole fit's.
+        model.weights[:, -1], model.bias[-1] = model.weights[:, :-1].mean(1), model.bias[:-1].mean()
+        return model
 
     # The error model has seen every object's errors, so it is calibrated by two others, each of which has seen half.
     halves = tried[0::2], tried[1::2]
@@ -77,7 +80,9 @@ def _calibrated(
     rows, outcomes = ranks.share(len(estimate.shapes)), mine([*halves[0], *halves[1]]).outcomes
     quality = QualityModel.untrained(error_model(tried), *tolerances)
     return job.untested(
-        landmarks, None, calibrated(quality, map_columns(lambda column: column[rows], estimate), outcomes)
+        landmarks,
+        None,
+        calibrated(quality, map_columns(lambda column: column[rows], estimate), outcomes, sum(map(len, held_out))),
     )
 
 

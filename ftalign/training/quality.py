@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import ceil
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.backend import ranks
@@ -35,6 +36,7 @@ from ftalign.training.trials import Outcomes, TrialPlan, from_true_boxes, joined
 # Default tolerances, in median validation errors.
 FIT_TOLERANCE, POINT_TOLERANCE = 2.0, 2.5
 UNITS = 36
+FEW_OBJECTS = 200
 # Where some labels tell of real covers, those that do not count this much.
 UNFLAGGED_WEIGHT = 0.15
 
@@ -73,7 +75,7 @@ def fit_quality(
         model.look(pyramid, Found(index, starts, starts, None)).estimate for pyramid, index, starts, _ in trials.batches
     )
     outcomes = trials.outcomes(similarity.apply(estimate.transforms, estimate.shapes))
-    return replace(model, quality=calibrated(model.quality, estimate, outcomes))
+    return replace(model, quality=calibrated(model.quality, estimate, outcomes, len(validation)))
 
 
 def default_tolerances(errors: Tensor, config: TrainingConfig) -> tuple[float, float]:
@@ -82,16 +84,20 @@ def default_tolerances(errors: Tensor, config: TrainingConfig) -> tuple[float, f
     return config.fit_tolerance or FIT_TOLERANCE * usual, config.point_tolerance or POINT_TOLERANCE * usual
 
 
-def calibrated(quality: QualityModel, estimate: ErrorEstimate, outcomes: Outcomes) -> QualityModel:
-    """With the probabilities that this process's estimates turned out to have."""
+def calibrated(quality: QualityModel, estimate: ErrorEstimate, outcomes: Outcomes, objects: int) -> QualityModel:
+    """With the probabilities that this process's estimates, on so many different `objects`, turned out to have."""
     of_fit, of_points = map(ranks.gathered, quality.errors.calibration_features(estimate))
     of_points = torch.cat([of_points, of_fit[:, None].expand(-1, of_points.shape[1], -1)], 2)
     errors, in_view, flagged, _ = outcomes
     known, told = ~errors.isnan(), ~in_view.isnan() & (flagged | ~flagged.any())[:, None]
     assert estimate.in_view is not None
+    penalty = 1e-2
+    if objects < FEW_OBJECTS:
+        # Their trials are too alike to weigh several signs, or to vouch for probabilities near 1.
+        of_fit, penalty = F.pad(of_fit[:, :1], (0, of_fit.shape[1] - 1)), 0.03 * len(errors) / objects
     return replace(
         quality,
-        fit_weights=fit_logistic(of_fit, errors.nanmean(1) <= quality.fit_tolerance, 1e-2),
+        fit_weights=fit_logistic(of_fit, errors.nanmean(1) <= quality.fit_tolerance, penalty),
         point_weights=fit_logistic(of_points[known], errors[known] <= quality.point_tolerance, 1e-2),
         view_weights=fit_logistic(ranks.gathered(estimate.in_view)[told][:, None], in_view[told] > 0.5, 1e-2),
     )

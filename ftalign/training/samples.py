@@ -16,7 +16,7 @@ from ftalign.shapes import similarity
 from ftalign.shapes.distribution import mean_shape, normalise
 from ftalign.shapes.layout import Layout
 from ftalign.training.augment import render
-from ftalign.training.config import Augmentation
+from ftalign.training.config import SURROUND, Augmentation
 from ftalign.training.random import Random
 
 SHARD = 128
@@ -24,8 +24,6 @@ SHARD_PIXELS = 1 << 26
 FOLDS = 3
 # More copies of one picture than this teach nothing new.
 MAX_COPIES = 64
-# The width of a copy, in widths of the object.
-SURROUND = 2.8
 # Fewer copies are made rather than pass it.
 MAX_COPY_PIXELS = 1_500_000_000
 MAX_COPY_SIDE = 1 << 14
@@ -195,6 +193,7 @@ def make_samples(
     mirrors: bool = True,
     pixels: int = MAX_COPY_PIXELS,
     weights: Tensor | None = None,
+    surround: float = SURROUND,
 ) -> Samples:
     """About `count` altered pictures, with boxes a little over `box_size` pixels wide, within a budget of `pixels`.
 
@@ -202,11 +201,11 @@ def make_samples(
     `weights`.
     """
     device = mean.device
-    size = 8 * round(box_size * 2 * reach_of(mean) * SURROUND / 8)
+    size = 8 * round(box_size * 2 * reach_of(mean) * surround / 8)
     if size > MAX_COPY_SIDE:
         raise ValueError(
-            f"these settings see an object at {size / SURROUND:.0f} pixels, and the limit is "
-            f"{MAX_COPY_SIDE / SURROUND:.0f}; use fewer or smaller cells, or wider views"
+            f"these settings see an object at {size / surround:.0f} pixels, and the limit is "
+            f"{MAX_COPY_SIDE / surround:.0f}; use fewer or smaller cells, or wider views"
         )
     count = min(count, max(pixels // size**2, 8))
     if weights is not None and len(data) > count:

@@ -30,7 +30,8 @@ from ftalign.training.samples import Samples, label_bias, make_samples, reach_of
 MAX_DESCRIPTOR_VALUES = 12288
 MAX_GLOBAL_VALUES = 4096
 BORDER = 2
-NEIGHBOURS = 4
+# The points whose deformations an expert votes for, and those votes' weight beside its shifts.
+NEIGHBOURS, MODE_GAIN = 4, 0.8
 # Resampled residuals grow by this, since those on new objects are larger.
 RESIDUAL_GAIN = 1.2
 
@@ -89,7 +90,7 @@ def fit_hybrid(
     def samples() -> Samples:
         weights, random = copy_weights(data, mean, config.balance, config.rare_parts), progress.random("copies")
         settings = config.samples, resolution, config.augmentation
-        return make_samples(data, mean, *settings, random, weights=weights)
+        return make_samples(data, mean, *settings, random, weights=weights, surround=config.surround)
 
     state = None
     for number in range(len(config.layers)):
@@ -210,5 +211,5 @@ def _deformations(sampler: DescriptorSampler, shapes: Tensor, moves: Tensor, shi
         beyond = (moves[:, points] * cells - shift[:, None]).flatten(1)
         # Lost fits would otherwise choose the modes.
         pca = fit_pca(beyond * robust_weights(beyond.norm(dim=1), 1.5)[:, None], modes)
-        columns.append(pca.project(beyond) / 2)
+        columns.append(pca.project(beyond) * MODE_GAIN)
     return torch.stack(columns, 1)
