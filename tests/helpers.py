@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 import ftalign
 from ftalign.training.config import BoostingConfig, LayerConfig, StageConfig
@@ -102,3 +103,24 @@ def scattered_polygons(count, seed=0, roll=0):
             images.append(image)
             shapes.append(points)
     return ftalign.Dataset(images, shapes)
+
+
+HEAD = np.array(
+    [[-0.5, -0.4, -0.5], [0.5, -0.4, -0.5], [0, 0.1, -1.1], [-0.35, 0.6, -0.6], [0.35, 0.6, -0.6], [0, 1.1, -0.4]]
+)
+
+
+def heads(count, seed=0, turn=75):
+    """Discs with eyes, a nose, a mouth and a chin, turned by up to `turn` degrees, with their poses."""
+    random, images, shapes = np.random.default_rng(seed), [], []
+    poses = random.uniform(-1, 1, (count, 3)) * (10, turn, 10)
+    for matrix in Rotation.from_euler("XYZ", poses * (-1, 1, 1), degrees=True).as_matrix():
+        centre, image = random.uniform(58, 70, 2), random.integers(30, 70, (128, 128), dtype=np.uint8)
+        shapes.append(((HEAD + random.normal(0, 0.02, HEAD.shape)) @ matrix.T)[:, :2] * 30 + centre)
+        fixed = np.rint(shapes[-1] * 16).astype(int).tolist()
+        cv2.circle(image, np.rint(centre).astype(int).tolist(), 38, 170, -1, cv2.LINE_AA)
+        cv2.line(image, fixed[3], fixed[4], 40, 3, cv2.LINE_AA, 4)
+        for point, grey in ((0, 10), (1, 10), (2, 255), (5, 90)):
+            cv2.circle(image, fixed[point], 64, grey, -1, cv2.LINE_AA, 4)
+        images.append(image)
+    return ftalign.Dataset(images, shapes, layout=ftalign.Layout("abcdef", [(0, 1), (3, 4)], (0, 1)), head_poses=poses)

@@ -1,7 +1,7 @@
 """The configs of the shipped recipes."""
 
 import pytest
-from helpers import polygons
+from helpers import heads, polygons
 
 import ftalign
 from ftalign.training.config import DetectorConfig
@@ -22,6 +22,9 @@ def shrunk(settings):
     if not isinstance(settings, dict):
         return settings
     most = {"samples": 160, "trials": 120, "anchors": 24, "anchor_rank": 8, "units": 4, "learners": 8, "features": 100}
+    most["search_samples"] = 300
+    if "outlines" in settings:
+        return settings | {"outlines": [[3, 4, 5]]}
     small = {key: min(value, most[key]) if key in most else shrunk(value) for key, value in settings.items()}
     return small | ({"skip": [1]} if small.get("skip") else {})
 
@@ -32,7 +35,7 @@ def test_a_tiny_model_trains_with_every_option_of_its_recipe(method, tmp_path):
     settings = shrunk(recipe.model_dump(exclude_unset=method == "hybrid"))
     if method == "parts":
         settings |= {"parts": {"top": [0, 1, 2], "bottom": [3, 4, 5]}, "root": settings["root"] and "top"}
-    data, unseen = polygons(30), polygons(10, seed=1)
+    data, unseen = (heads(80), heads(10, seed=1)) if method == "hybrid" else (polygons(30), polygons(10, seed=1))
     background = [image[:30, :30] for image in unseen.images]
     mine = ftalign.train(data, method, type(recipe)(**settings), "cpu", background=background, detector="none")
     mine.save(tmp_path / "mine")

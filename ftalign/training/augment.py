@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ftalign.backend.chunks import map_chunks, rows_per_chunk
@@ -19,9 +20,9 @@ FAR_SHIFT, FAR_ROLL, FAR_SCALE = 0.6, 80, 0.7
 
 
 class Copies(NamedTuple):
-    """(N, S, S) uint8 `pixels`, their (N, K, 2) `points`, (N, K) which are `hidden`, and the (N, 2, 3) way back."""
+    """N uint8 `pictures`, in stacks, with (N, K, 2) `points`, (N, K) which are `hidden`, and (N, 2, 3) ways back."""
 
-    pixels: Tensor
+    pictures: list[Tensor]
     points: Tensor
     hidden: Tensor
     to_source: Tensor
@@ -77,10 +78,23 @@ def render(
     pixels = map_chunks(
         lambda images, chunk: warp(pyramid, images, chunk, size, size).contiguous(), rows, image_index, to_source
     )
-    points = shapes @ torch.linalg.inv(to_frame).mT
-    pixels, hidden = cover(pixels, points, widths, settings, random)
-    to_source = similarity.from_grid(to_source, size, 1)
-    return Copies(relight(pixels, settings, random), points + (size - 1) / 2, hidden, to_source)
+    to_copy = F.pad(torch.linalg.inv(to_frame), (0, 1), value=(size - 1) / 2)
+    pixels, hidden = cover(pixels, pixels.roll((1, size // 3), (0, 1)).mT, shapes, to_copy, settings, random)
+    points, to_source = similarity.apply(to_copy, shapes), similarity.from_grid(to_source, size, 1)
+    return Copies([relight(pixels, settings, random)], points, hidden, to_source)
+
+
+def covered(
+    pyramid: Pyramid, image_index: Tensor, transforms: Tensor, shapes: Tensor, settings: Augmentation, random: Random
+) -> Copies:
+    """As `render`, but the whole pictures as they are, apart from covers. That is far cheaper for large objects."""
+    made = []
+    for row, image in enumerate(image_index.tolist()):
+        pixels, one = pyramid.level([image], 0), slice(row, row + 1)
+        made.append(cover(pixels, pixels.flip(1, 2), shapes[one], transforms[one], settings, random.branch(row)))
+    pictures, hidden = zip(*made, strict=True)
+    unmoved = torch.eye(2, 3, device=transforms.device).expand_as(transforms)
+    return Copies(list(pictures), similarity.apply(transforms, shapes), torch.cat(hidden), unmoved)
 
 
 def relight(pixels: Tensor, settings: Augmentation, random: Random) -> Tensor:

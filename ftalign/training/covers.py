@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ftalign.backend.transfer import upload
+from ftalign.shapes import similarity
 from ftalign.training.config import Augmentation
 from ftalign.training.random import Random
 
@@ -17,6 +18,8 @@ CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 TILTED, FINGERS, FLAT = 0.5, 0.2, 0.25
 # In box widths: how far a drawn cover's corners stray from their points.
 STRAY = 0.012
+# Of OpenCV's lines, in pixels.
+THICKEST = 32767
 
 
 class Cover(NamedTuple):
@@ -28,25 +31,24 @@ class Cover(NamedTuple):
 
 
 def cover(
-    pixels: Tensor, shapes: Tensor, widths: Tensor, settings: Augmentation, random: Random
+    pixels: Tensor, other: Tensor, shapes: Tensor, transforms: Tensor, settings: Augmentation, random: Random
 ) -> tuple[Tensor, Tensor]:
-    """(N, S, S) pictures with some parts hidden, and (N, K) which points are.
+    """(N, H, W) pictures with some parts hidden, and (N, K) which points are.
 
-    The (N, K, 2) `shapes` are in pixels from the centre, and boxes are (N,) `widths` pixels wide.
+    The (N, K, 2) `shapes` lie under (N, 2, 3) `transforms`. `other` (N, H, W) gives the covers their texture.
     """
-    count, size, _ = pixels.shape
-    draws, sides = np.random.default_rng(random.branch("covers").seed), widths.cpu().numpy()
-    # 0 is uncovered, 1 another picture, and the rest greys. Outlines are drawn on the host, which has a library for it.
-    paint = np.zeros((count, size, size), np.uint8)
-    for plane, shape, side in zip(paint, shapes.cpu().numpy() / sides[:, None, None], sides, strict=True):
+    draws, (_, height, width) = np.random.default_rng(random.branch("covers").seed), pixels.shape
+    # 0 is uncovered, 1 the other picture, and the rest greys. OpenCV draws the outlines, so this is on the host.
+    paint = np.zeros(pixels.shape, np.uint8)
+    for plane, shape, transform in zip(paint, shapes.cpu().numpy(), transforms.cpu().numpy(), strict=True):
         for polygons, margin, grey in _covers(shape, settings, draws):
             colour = (1 if grey < 0 else max(round(grey), 2),)
-            for corners in (np.rint(polygon * side + (size - 1) / 2).astype(np.int32) for polygon in polygons):
-                cv2.fillPoly(plane, [corners], colour)
-                cv2.polylines(plane, [corners], True, colour, max(round(2 * margin * side), 1))
-    painted, other = upload(paint, pixels.device), pixels.roll((1, size // 3), (0, 1)).mT
-    column, row = (shapes + size / 2).long().clamp(0, size - 1).unbind(2)
-    hidden = painted.flatten(1).gather(1, row * size + column) > 0
+            thickness = min(max(round(2 * margin * np.hypot(*transform[:, 0])), 1), THICKEST)
+            for polygon in polygons:
+                corners = np.rint(polygon @ transform[:, :2].T + transform[:, 2]).astype(np.int32)
+                cv2.polylines(cv2.fillPoly(plane, [corners], colour), [corners], True, colour, thickness)
+    painted, (x, y) = upload(paint, pixels.device), similarity.apply(transforms, shapes).round().long().unbind(2)
+    hidden = painted.flatten(1).gather(1, y.clamp(0, height - 1) * width + x.clamp(0, width - 1)) > 0
     return torch.where(painted == 0, pixels, torch.where(painted == 1, other, painted)), hidden
 
 

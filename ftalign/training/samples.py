@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple
 
 import torch
@@ -15,12 +15,12 @@ from ftalign.kernels.pyramid import Pyramid, build_pyramid
 from ftalign.shapes import similarity
 from ftalign.shapes.distribution import mean_shape, normalise
 from ftalign.shapes.layout import Layout
-from ftalign.training.augment import render
+from ftalign.training.augment import covered, render
 from ftalign.training.config import SURROUND, Augmentation
 from ftalign.training.random import Random
 
 SHARD = 128
-SHARD_PIXELS = 1 << 26
+SHARD_PIXELS = 1 << 27
 FOLDS = 3
 # More copies of one picture than this teach nothing new.
 MAX_COPIES = 64
@@ -187,7 +187,7 @@ def make_samples(
     data: Dataset,
     mean: Tensor,
     count: int,
-    box_size: float,
+    box_size: float | None,
     settings: Augmentation,
     random: Random,
     mirrors: bool = True,
@@ -198,16 +198,17 @@ def make_samples(
     """About `count` altered pictures, with boxes a little over `box_size` pixels wide, within a budget of `pixels`.
 
     Every second copy is mirrored, if `mirrors` and the layout allow. Objects are copied in proportion to their (N,)
-    `weights`.
+    `weights`. Without a `box_size`, the pictures are only `covered`.
     """
     device = mean.device
-    size = 8 * round(box_size * 2 * reach_of(mean) * surround / 8)
+    size = 8 * round((box_size or 0) * 2 * reach_of(mean) * surround / 8)
     if size > MAX_COPY_SIDE:
         raise ValueError(
             f"these settings see an object at {size / surround:.0f} pixels, and the limit is "
             f"{MAX_COPY_SIDE / surround:.0f}; use fewer or smaller cells, or wider views"
         )
-    count = min(count, max(pixels // size**2, 8))
+    each = size**2 or sum(map(prod, data.sizes)) // len(data)
+    count, mirrors = min(count, max(pixels // each, 8)), mirrors and box_size is not None
     if weights is not None and len(data) > count:
         data, weights = data[evenly_drawn(weights, count, 0.5)], None
     data, copies = copy_plan(data, count, random)
@@ -224,8 +225,11 @@ def make_samples(
         chosen, labels, marks = transforms[rows], shapes[rows], flags[rows]
         if flip := bool(number % 2 and mirrors and data.can_be_mirrored):
             chosen, labels, marks = seen_in_mirror(data.layout, chosen, labels, marks)
-        made = render(pyramid, picks, chosen, labels, size, box_size, settings, random.branch(number))
-        copied.append((build_pyramid([made.pixels], device), objects, picks))
+        if box_size is None:
+            made = covered(pyramid, picks, chosen, labels, settings, random.branch(number))
+        else:
+            made = render(pyramid, picks, chosen, labels, size, box_size, settings, random.branch(number))
+        copied.append((build_pyramid(made.pictures, device), objects, picks))
         seen = marks[..., 0], marks[..., 1].masked_fill(made.hidden, 0)
         columns.append((made.points, *seen, rows, torch.full_like(rows, flip), made.to_source))
     points, known, in_view, sources, flipped, to_source = (

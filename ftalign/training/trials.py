@@ -32,6 +32,8 @@ BACKGROUND_SHARE, WRONG_SIDE_SHARE = 0.08, 0.2
 # The pixels of copies that may be made for each trial. Beyond that, trials share copies.
 PIXELS_A_TRIAL = 70_000
 MAX_REPEATS = 16
+# In pixels across an object. A sharper model is tried on the pictures themselves.
+SHARPEST_COPY = 200
 RARE_PARTS = 3.0
 
 
@@ -79,9 +81,13 @@ class TrialPlan:
     def draw(self, model: Landmarks, data: Dataset, count: int, training: bool, random: Random) -> Trials:
         """About `count` starts. Trials for `training` and for calibration share no background."""
         mean, background = model.mean, self.background[int(not training) :: 2]
-        settings = max(model.resolutions()), HARDER.model_copy(update={"drawn_covers": self.drawn_covers})
-        weights = copy_weights(data, mean, 0, RARE_PARTS)
-        samples = make_samples(data, mean, count, *settings, random, training, count * PIXELS_A_TRIAL, weights)
+        sharpest, pixels = max(model.resolutions()), count * PIXELS_A_TRIAL
+        box_size, pixels = (sharpest, pixels) if sharpest * 2 * reach_of(mean) <= SHARPEST_COPY else (None, 5 * pixels)
+        harder, weights = (
+            HARDER.model_copy(update={"drawn_covers": self.drawn_covers}),
+            copy_weights(data, mean, 0, RARE_PARTS),
+        )
+        samples = make_samples(data, mean, count, box_size, harder, random, training, pixels, weights)
         flags = samples.data.visibility
         flagged = torch.zeros(len(samples.data), dtype=torch.bool) if flags is None else ~flags.isnan().any(1)
         repeats = min(max(round(count / len(samples)), 1), MAX_REPEATS)
