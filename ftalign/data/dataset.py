@@ -17,7 +17,7 @@ from ftalign.io.images import Picture, listed, picture_size, read_grey
 from ftalign.io.picture_files import Fetched
 from ftalign.shapes import rotation, similarity
 from ftalign.shapes.boxes import OVERHANG, as_boxes, check_boxes, check_in_pixels
-from ftalign.shapes.distribution import complete_shapes, mean_shape
+from ftalign.shapes.distribution import complete_shapes, in_usual_places, mean_shape
 from ftalign.shapes.layout import Layout, known_layouts
 
 PICTURES_SHOWN = 3
@@ -195,12 +195,16 @@ class Dataset:
 
     @property
     def completed(self) -> Tensor:
-        """(N, K, 2) with missing points estimated. They place an object's frame, and are never fitted or scored."""
+        """(N, K, 2) with missing points estimated. They place an object's frame, and are never scored."""
         return self._estimates if self.points.isnan().any() else self.points
 
     @cached_property
     def _estimates(self) -> Tensor:
-        return complete_shapes(self.points)
+        completed = complete_shapes(self.points)
+        if not self.layout.optional:
+            return completed
+        cameras = torch.tensor(self.sizes).unique(dim=0, return_inverse=True)[1]
+        return in_usual_places(completed, self.known, self.layout.optional, cameras)
 
     @cached_property
     def sizes(self) -> list[tuple[int, int]]:

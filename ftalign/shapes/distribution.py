@@ -1,5 +1,6 @@
 """The point distribution model: a mean shape and its modes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -75,3 +76,22 @@ def complete_shapes(shapes: Tensor, rank: int = 8, rounds: int = 25) -> Tensor:
         model = fit_point_distribution(filled, mean := normalise(filled, mean)[1].mean(0), modes)
         filled = torch.where(missing, model.instance(*model.project(filled)), shapes)
     return filled
+
+
+def in_usual_places(shapes: Tensor, known: Tensor, points: Sequence[int], cameras: Tensor) -> Tensor:
+    """(N, K, 2) completed shapes, in which those of these `points` that keep still before their (N,) `cameras` do so.
+
+    A tongue is where the mouth is, wherever the paws are. `known` is (N, K).
+    """
+    shapes, others = shapes.clone(), [point for point in range(shapes.shape[1]) if point not in points]
+    if len(others) < 2:
+        return shapes
+    for point in points:
+        for camera in cameras[known[:, point]].unique():
+            seen, unseen = (cameras == camera) & known[:, point], (cameras == camera) & ~known[:, point]
+            labels, mean = shapes[seen, point], mean_shape(shapes[seen])
+            by_shape = similarity.apply(similarity.fit(mean[others], shapes[seen][:, others]), mean)[:, point]
+            place = labels.median(0).values
+            if len(labels) > 2 and (labels - place).norm(dim=1).mean() < (labels - by_shape).norm(dim=1).mean():
+                shapes[unseen, point] = place
+    return shapes

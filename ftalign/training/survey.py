@@ -55,10 +55,12 @@ def survey(data: Dataset, config: TrainingConfig, face_detector: Detector | None
         if config.detector in FACE_DETECTORS and not faces.found:
             raise ValueError("the face detector finds none of these objects; train with another detector")
     are_faces = faces is not None and (config.detector in FACE_DETECTORS or faces.found >= SHIPPED_IS_ENOUGH)
-    if faces is not None:
-        mean, faces = (faces.mean, faces) if are_faces else (mean, faces.suiting(mean))
-    if not are_faces:
+    if faces is not None and are_faces:
+        mean = faces.mean
+    else:
         data = with_optional_points(data)
+        mean = starting_shape(facing_forward(data.mirrored(mirrored))).to(device)
+        faces = faces and faces.suiting(mean)
         if config.colour and (weights := learned_grey_weights(data.mirrored(mirrored))):
             data, faces = data.in_memory(weights), None
     if config.flip_check:

@@ -19,7 +19,7 @@ from ftalign.training.quality import points_from_true_boxes
 from ftalign.training.samples import picture_shards, starting_shape
 
 # If the shipped detector or the whole picture finds these shares of the objects, no detector is boosted.
-SHIPPED_IS_ENOUGH, WHOLE_IS_ENOUGH = 0.95, 0.98
+SHIPPED_IS_ENOUGH, WHOLE_IS_ENOUGH = 0.95, 0.97
 OBJECTS_TRIED = 200
 # What a result that is no labelled object costs, in found objects. It may be one that was left unlabelled.
 EXTRA_COST = 0.1

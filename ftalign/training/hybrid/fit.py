@@ -122,6 +122,8 @@ def _add_layer(
         column.repeat_interleave(repeats, 0)
         for column in (samples.points, samples.known, samples.folds, samples.mirrored)
     )
+    # An absent point is taught to wait where it would appear, which is where its absence can be seen.
+    known = known.index_fill(1, known.new_tensor(samples.data.layout.optional, dtype=torch.long), True)
     if state is None:
         usual = None if (usual := samples.usual_starts()) is None else usual.repeat_interleave(repeats, 0)
         transforms, shapes = random_starts(points, mean, config.starts, random, usual), mean.expand_as(points)
