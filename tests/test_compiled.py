@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -23,9 +24,12 @@ from ftalign.backend import code_cache, compiling
 from ftalign.backend.builder import BuildError, Job, build
 from ftalign.backend.compiling import is_tracing
 from ftalign.kernels.pyramid import build_pyramid
+from ftalign.models import chunking
 from ftalign.models.chunking import SHAPES, _shapes
 from ftalign.models.fit import Found
+from ftalign.models.hybrid import Experts, Layer
 from ftalign.models.packing import PackedModule
+from ftalign.models.turned import HeadPoseModel, TurnedCascade
 from ftalign.shapes import similarity
 
 SAVED = Path(__file__).with_name("saved_models")
@@ -34,7 +38,17 @@ pytestmark = pytest.mark.filterwarnings("error:the step .* runs uncompiled")
 
 
 def small(method, device="cpu", compile=False):
-    return ftalign.load(SAVED / f"{method}.format-2.safetensors", device, compile)
+    """A saved model, without the layers and stages that only repeat others."""
+    model = ftalign.load(SAVED / f"{method}.format-2.safetensors", device).model
+    if method == "hybrid":
+        for cascade in (model.second_look.model, model.detector.verifier.aligner):
+            del cascade.layers[:-1]
+        for layer in (module for module in model.modules() if isinstance(module, Layer)):
+            del layer.stages[:-1]
+    if method == "hierarchy":
+        del model.landmarks.layers[1:]
+        model.landmarks.layers[0].radii = (2.0,)
+    return ftalign.Aligner(model, compile)
 
 
 def labelled(count):
@@ -203,6 +217,40 @@ def test_hybrid_and_the_cascade_give_the_eager_results_and_stop_building(cache, 
 @pytest.mark.slow
 def test_the_other_methods_compile(cache, one_step, device, method, count):
     assert_same(*(small(method, device, flag)(*labelled(count)) for flag in (True, False)))
+
+
+def with_every_step(model):
+    """A hybrid model with a turned cascade and head poses, whose weights mean nothing. Every face takes each step."""
+    second, size = model.second_look, 2 * len(model.layout)
+    second.threshold = -99.0
+    quality = replace(model.quality, errors=second.errors)
+    model.turned = TurnedCascade(second.model, quality, torch.zeros(size, 1), (-1.0, 1.0))
+    model.head_pose = HeadPoseModel(Experts(torch.randn(1, 9, size), torch.randn(1, 9, 1), torch.randn(1, 6, 3)))
+    return model
+
+
+@pytest.mark.skipif(torch.cuda.is_available() or not find_spec("triton"), reason="needs Triton and no GPU")
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+@pytest.mark.slow
+def test_every_step_builds_for_an_h100(cache, monkeypatch, tmp_path):
+    from triton_code import cubin, triton_sources
+
+    jobs, face = [], labelled(1)
+    for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setattr(compiling, "_STEPS", {})
+    monkeypatch.setattr(compiling, "library_for", lambda job, name, key: jobs.append((name, job)))
+    monkeypatch.setattr(chunking, "_is_spared", lambda *_: False)
+    monkeypatch.setitem(SHAPES, "cpu", SHAPES["cuda"])
+    hybrid = ftalign.Aligner(with_every_step(small("hybrid").model), compile=True)
+    hybrid.detect(scattered_polygons(1).images[0])
+    for aligner in (hybrid, small("parts", compile=True), small("hierarchy", compile=True)):
+        aligner(*face)
+    steps = {"_channels", "_votes", "verify", "route", "first_look", "look_again", "look_turned", "conclude"}
+    assert {name for name, _ in jobs} == steps
+    sources = [triton_sources(job) for _, job in jobs]
+    assert all(sources)
+    assert all(cubin(source).startswith(b"\x7fELF") for source in set().union(*sources))
 
 
 @given(st.integers(1, 9000), st.sampled_from(list(SHAPES)), st.booleans())

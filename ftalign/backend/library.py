@@ -50,7 +50,11 @@ class Library:
         """The step's result for the contiguous columns of its arguments, whose types and shapes are not checked."""
         if self.device.type == "cuda":
             tensors = [tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor for tensor in tensors]
-        return with_columns(self.result, iter(self.run(tensors)))
+        try:
+            return with_columns(self.result, iter(self.run(tensors)))
+        except RuntimeError as error:
+            # The code hides the cause. It has run before, and checks nothing but its allocations.
+            raise MemoryError("compiled code failed, most likely for want of memory") from error
 
     def _link(self, path: Path) -> Callable[[list[Tensor]], list[Tensor]]:
         if self.device.type == "cuda":
@@ -78,7 +82,7 @@ def _without_gil(path: Path, results: int) -> Callable[[list[Tensor]], list[Tens
         handles = [_address(capsule, None) for capsule in _aoti.unsafe_alloc_void_ptrs_from_tensors(tensors)]
         inputs, outputs = (c_void_p * len(handles))(*handles), (c_void_p * results)()
         if call(container, inputs, len(handles), outputs, results, None, None):
-            raise MemoryError("compiled code failed, which it only does for want of memory")
+            raise RuntimeError("AOTInductorModelContainerRun failed")
         return _aoti.alloc_tensors_by_stealing_from_void_ptrs([_capsule(handle, None, None) for handle in outputs])
 
     return run

@@ -37,15 +37,18 @@ def map_faces[Table](
     is compiled only for a whole chunk or more, and a `light` one, whose cost is in its calls, only for a few faces.
     """
     count, device = first_column(faces).shape[0], pyramid.device
-    few = count <= SHAPES["cpu"][1] // 3
-    spared = device.type == "cpu" and ((rare and count < SHAPES["cpu"][1]) or (light and not few))
-    if not is_compiling() or not count or spared:
+    if not is_compiling() or not count or _is_spared(count, device, rare, light):
         return map_chunks(partial(method, pyramid, *options), CHUNK[device.type], faces)
     lengths, run = _shapes(count, device, padded or rare), partial(_compiled, method, pyramid, options)
     if sum(lengths) == count:
         return map_chunks(run, lengths, faces)
     filled = take_rows(faces, torch.arange(sum(lengths), device=device).clamp_max_(count - 1))
     return map_columns(itemgetter(slice(count)), map_chunks(run, lengths, filled))
+
+
+def _is_spared(count: int, device: torch.device, rare: bool, light: bool) -> bool:
+    chunk = SHAPES["cpu"][1]
+    return device.type == "cpu" and ((rare and count < chunk) or (light and 3 * count > chunk))
 
 
 def _compiled(method: Any, pyramid: Pyramid, options: tuple[object, ...], faces: Any) -> Any:
