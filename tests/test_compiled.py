@@ -188,16 +188,6 @@ def test_code_that_disagrees_is_neither_used_nor_kept(cache):
     assert kept(cache) == before
 
 
-def crashing(pixels):
-    ctypes.CDLL(None)._exit(3)
-
-
-@pytest.mark.slow
-def test_a_compiler_that_dies_is_reported():
-    with pytest.raises(BuildError, match="ended with status 3"):
-        build(Job(crashing, (), (torch.ones(2),)))
-
-
 @pytest.mark.slow
 def test_hybrid_and_the_cascade_give_the_eager_results_and_stop_building(cache, device):
     compiled, eager = (small("hybrid", device, flag) for flag in (True, False))
@@ -217,6 +207,16 @@ def test_hybrid_and_the_cascade_give_the_eager_results_and_stop_building(cache, 
 @pytest.mark.slow
 def test_the_other_methods_compile(cache, one_step, device, method, count):
     assert_same(*(small(method, device, flag)(*labelled(count)) for flag in (True, False)))
+
+
+def crashing(pixels):
+    ctypes.CDLL(None)._exit(3)
+
+
+@pytest.mark.slow
+def test_a_compiler_that_dies_is_reported():
+    with pytest.raises(BuildError, match="ended with status 3"):
+        build(Job(crashing, (), (torch.ones(2),)))
 
 
 def with_every_step(model):
