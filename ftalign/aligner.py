@@ -44,7 +44,7 @@ def load(
 ) -> Aligner:
     """A shipped model by name, or a saved one by path. `device=None` means CUDA if there is a GPU.
 
-    `compile` runs it through `torch.compile`: the first calls then take minutes, and later ones are faster.
+    `compile` builds it as native code: the first calls take minutes, unless the cache has that code already.
     `detector` puts the shipped "network" or "cascade" in the place of a face model's own.
 
     >>> aligner = ftalign.load("parts", detector="network")

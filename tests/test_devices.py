@@ -124,7 +124,7 @@ def test_a_detector_is_boosted_on_a_simulated_gpu(gpu, monkeypatch):
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_landmarks_are_fitted_without_reading_any_value(name):
-    """As a CUDA graph needs. torch's fake tensors have no values, and check devices by torch's own rules."""
+    """As compiled code needs. torch's fake tensors have no values, and check devices by torch's own rules."""
     model = copy.deepcopy(ftalign.load(name, "cpu", detector="cascade").model)
     with FakeTensorMode(allow_non_fake_inputs=True):
         try:
