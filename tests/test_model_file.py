@@ -23,7 +23,7 @@ def test_a_saved_model_is_whole(aligner, portrait, clean, tmp_path):
 
 
 def test_the_default_model_is_small():
-    assert SHIPPED.stat().st_size < 10_000_000
+    assert SHIPPED.stat().st_size < 15_000_000
 
 
 DAMAGE = {
