@@ -92,23 +92,25 @@ def whole_picture(data: Dataset, mean: Tensor) -> WholePicture:
 def choose_detector(
     cases: Sequence[Case], whole: WholePicture, shipped: Detector | None, boost: Callable[[], Detector]
 ) -> tuple[AnyDetector, str]:
-    """The detector with which most objects are fitted, and the choice in words."""
+    """The detector with which most objects are fitted, and the choice in words. `boost` must not see the first case."""
     cases = [Case(model, some_objects(data)) for model, data in cases]
     usual = [data.errors(points_from_true_boxes(model, data)).nanmean(1) for model, data in cases]
 
-    def merit(detector: AnyDetector) -> float:
-        found = (
-            _found(replace(model, detector=detector), data, errors)
+    def merit(name: str) -> float:
+        found = [
+            _found(replace(model, detector=detectors[name]), data, errors)
             for (model, data), errors in zip(cases, usual, strict=True)
-        )
-        return sum(found) / sum(map(len, usual))
+        ]
+        overall = sum(found) / sum(map(len, usual))
+        # The pictures that a detector was boosted on flatter it.
+        return min(overall, found[0] / len(usual[0])) if name == "boosted" else overall
 
     detectors: dict[str, AnyDetector] = {"whole": whole}
-    if (merits := {"whole": merit(whole)})["whole"] < WHOLE_IS_ENOUGH:
+    if (merits := {"whole": merit("whole")})["whole"] < WHOLE_IS_ENOUGH:
         detectors |= {"shipped": shipped} if shipped else {}
         with suppress(CannotBoost):
             detectors["boosted"] = boost()
-        merits |= {name: merit(detectors[name]) for name in list(detectors)[1:]}
+        merits |= {name: merit(name) for name in list(detectors)[1:]}
     best = max(merits, key=merits.__getitem__)
     scores = ", ".join(f"{NAMES[name]} {max(merit, 0):.0%}" for name, merit in merits.items())
     return detectors[best], f"{NAMES[best]} (objects found: {scores})"
