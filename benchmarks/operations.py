@@ -54,7 +54,7 @@ def photo_job(pictures: np.ndarray | list[np.ndarray]) -> list[str]:
 
     The photos are on the GPU already, and count towards the peak.
     """
-    batches, run = [], Runner._run
+    batches, run = list[Counts](), Runner._run
 
     def counted(*arguments: Any) -> BatchResult:
         before = gpu.operations.total(), gpu.waits.total()

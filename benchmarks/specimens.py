@@ -43,18 +43,15 @@ def skull_rows(data: Path, device: str) -> None:
 
 def few_rows(data: Path, device: str) -> None:
     for name, path in (("wings", data / "fly_wings" / "wings.tps"), ("skulls", data / "skulls" / "train.csv")):
-        every, truths, misses, held = ftalign.read_dataset(path), [], [], 0
+        every, figures = ftalign.read_dataset(path), []
         for few, rest in (_drawn(every, FEW, seed) for seed in range(DRAWS)):
             model = ftalign.train(few, device=device, quiet=True)
             assert model.report is not None
             stated, true = (float(r.pixel_errors.nanmean()) for r in (model.report, ftalign.evaluate(model, rest)))
             low, high = model.report.interval
-            truths, misses, held = (
-                [*truths, true],
-                [*misses, abs(stated / true - 1)],
-                held + (low <= true / stated <= high),
-            )
-        stated_well = f"stated error off by {np.mean(misses):.0%}; interval holds it in {held} of {DRAWS}"
+            figures.append((true, abs(stated / true - 1), low <= true / stated <= high))
+        truths, misses, held = zip(*figures, strict=True)
+        stated_well = f"stated error off by {np.mean(misses):.0%}; interval holds it in {sum(held)} of {DRAWS}"
         print_row(f"{FEW} {name}, measured on the rest", "", f"{np.mean(truths):.2f} px; {stated_well}")
 
 

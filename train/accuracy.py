@@ -53,7 +53,7 @@ def enlarged(picture: np.ndarray, points: Tensor, box: Tensor, random: np.random
 
 def rolled(picture: np.ndarray, points: Tensor, box: Tensor, random: np.random.Generator) -> tuple:
     """Turned 30 degrees either way about the centre of the box, which stays as it is."""
-    turn = cv2.getRotationMatrix2D(((box[:2] + box[2:]) / 2).tolist(), random.choice([-30.0, 30.0]), 1)
+    turn = cv2.getRotationMatrix2D(((box[:2] + box[2:]) / 2).tolist(), float(random.choice([-30, 30])), 1)
     return cv2.warpAffine(picture, turn, picture.shape[::-1]), similarity.apply(torch.tensor(turn).float(), points), box
 
 

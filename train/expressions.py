@@ -64,7 +64,7 @@ def _warp(picture: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndar
     before, after = np.concatenate([before, frame]), np.concatenate([after, frame])
     warped = picture.copy()
     for corners in Triangulation(*before.T).triangles:
-        source, target = (np.float32(points[corners]) for points in (before, after))
+        source, target = (points[corners].astype(np.float32) for points in (before, after))
         if np.array_equal(source, target):
             continue
         inside = cv2.fillConvexPoly(np.zeros_like(picture), np.rint(target * 16).astype(np.int32), (1,), shift=4) > 0

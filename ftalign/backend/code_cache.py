@@ -61,7 +61,7 @@ def library_for(job: Job, name: str, key: str) -> Library:
 def _platform_key(device: torch.device) -> str:
     # Counts of cores and sizes of caches change nothing in the code.
     processor = sorted(item for item in torch.cpu.get_capabilities().items() if isinstance(item[1], bool | str))
-    facts = [torch.__version__, torch.version.git_version, platform.libc_ver(), sys.platform, processor]
+    facts: list[object] = [torch.__version__, torch.version.git_version, platform.libc_ver(), sys.platform, processor]
     if device.type == "cuda":
         facts += [torch.cuda.get_device_name(device), torch.cuda.get_device_capability(device)]
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))

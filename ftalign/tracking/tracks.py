@@ -58,7 +58,7 @@ class Tracks(NamedTuple):
         change = 1 + (before.conj() * (after - before)).sum(1) / (np.square(np.abs(before)).sum(1) + 1e-9)
         across, _, centre = as_complex(self.fits.transforms.mT).T
         across, centre = across * change, new_centre + (centre - old_centre) * change
-        corners = centre[:, None] + np.abs(across)[:, None] * np.complex64([-0.5 - 0.5j, 0.5 + 0.5j])
+        corners = centre[:, None] + np.abs(across)[:, None] * np.array([-0.5 - 0.5j, 0.5 + 0.5j], np.complex64)
         return corners.view(np.float32), -np.angle(across, deg=True)
 
     def take(self, rows: Any) -> Self:
