@@ -34,7 +34,7 @@ def accuracy_rows(data: Path, device: str) -> None:
         place = accuracy.placer(ftalign.load(name, aligner.device))
         figures = (f"{accuracy.nme(place, part):.2f}" for part in (common, indoor))
         print_row(f"NME from boxes, `{name}`, common / indoor", "", " / ".join(figures))
-    print_row("Found, indoor", f"{dlib.found(indoor):.1f}", f"{accuracy.found(aligner, indoor):.1f}")
+    print_row("Found, indoor", "", f"{accuracy.found(aligner, indoor):.1f}")
 
 
 def maps_rows(data: Path, device: str) -> None:

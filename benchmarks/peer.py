@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
 
 import dlib
 import numpy as np
@@ -27,8 +26,9 @@ def rectangles(boxes: Tensor) -> list:
     return [dlib.rectangle(*box) for box in boxes.round().int().tolist()]
 
 
-def _points(shape: Any) -> Tensor:
-    return torch.tensor([(point.x, point.y) for point in shape.parts()]).float()
+def _stacked(shapes: list) -> Tensor:
+    points = [[(point.x, point.y) for point in shape.parts()] for shape in shapes]
+    return torch.tensor(points).float() if points else torch.zeros(0, 68, 2)
 
 
 def train_dlib(data: Dataset) -> Callable[[list[np.ndarray], Tensor], Tensor]:
@@ -48,7 +48,7 @@ def train_dlib(data: Dataset) -> Callable[[list[np.ndarray], Tensor], Tensor]:
 
 
 def _place(predictor: Callable, pictures: list[np.ndarray], boxes: Tensor) -> Tensor:
-    return torch.stack(list(map(_points, map(predictor, pictures, rectangles(boxes), strict=True))))
+    return _stacked(list(map(predictor, pictures, rectangles(boxes), strict=True)))
 
 
 class Dlib:
@@ -68,14 +68,9 @@ class Dlib:
         faces = [(photo, shape) for photo in photos for shape in self.align(photo, 0)]
         return lambda: [dlib.get_face_chip(photo, shape, 112) for photo, shape in faces]
 
-    def found(self, data: Dataset) -> float:
-        """Without upsampling, which on these large faces is dlib's better setting."""
-        limits = 0.08 * data.layout.normalising_distance(data.points)
-        hits = 0
-        for row, (truth, limit) in enumerate(zip(data.points, limits, strict=True)):
-            shapes = map(_points, self.align(data.read_picture(row).numpy(), 0))
-            hits += any((shape - truth).norm(dim=1).mean() <= limit for shape in shapes)
-        return 100 * hits / len(data)
+    def points(self, picture: np.ndarray) -> Tensor:
+        """(n, 68, 2), without upsampling, which on large faces is dlib's better setting."""
+        return _stacked(self.align(picture, 0))
 
     def detect(self, pictures: list[np.ndarray], low_scores: bool) -> list[Tensor]:
         found = (zip(*self.detector.run(picture, 1, -1 if low_scores else 0), strict=True) for picture in pictures)
