@@ -19,7 +19,7 @@ NEAR_IDENTICAL = 0.3
 WINDOW, NEAREST = 2048, 4
 # No group grows past this share of the objects, or a slow video would be one.
 LARGEST_GROUP = 0.1
-# A point that is unlabelled in this share of the objects is taken to be absent there.
+# A point that is unlabelled in this share more of the objects than the best-labelled point is taken to be absent there.
 OFTEN_ABSENT = 0.2
 # Mirroring some shapes must leave less than this share of their misfit to the mean.
 MIRRORED_MISFIT = 0.6
@@ -66,7 +66,9 @@ def _twins(thumbnails: Tensor) -> Tensor:
 
 def with_optional_points(data: Dataset) -> Dataset:
     """The layout names the points that are often unlabelled."""
-    often = ((~data.known).float().mean(0) >= OFTEN_ABSENT).nonzero()[:, 0].tolist()
+    unlabelled = (~data.known).sum(0)
+    # Gaps that every point has are the labeller's.
+    often = ((unlabelled - unlabelled.min()) / len(data) >= OFTEN_ABSENT).nonzero()[:, 0].tolist()
     return data.with_points(data.points, replace(data.layout, optional=data.layout.optional or often))
 
 
