@@ -22,7 +22,7 @@ from ftalign.models.provenance import Provenance
 from ftalign.models.quality.estimate import Assessment, ErrorEstimate, QualityModel, unmirrored, where_rows
 from ftalign.models.quality.second_look import SecondLook
 from ftalign.models.revising import revise
-from ftalign.models.turned import HeadPoseModel, TurnedCascade, Turns
+from ftalign.models.turned import OUTLINED, HeadPoseModel, TurnedCascade, Turns, ramp
 from ftalign.shapes import similarity
 from ftalign.shapes.layout import Layout
 
@@ -183,15 +183,22 @@ class Model(BufferModule):
 
     def conclude(self, pyramid: Pyramid, fitted: Fitted) -> FitResults:
         (points, quality, confidence, visibility, _), angles = fitted
-        mean, head_pose = self.landmarks.mean, None
-        if self.two_sided:
-            transforms = similarity.unreflected(similarity.fit_or_reflect(mean, points))
-        else:
-            transforms = self.landmarks.transforms_of(points)
+        transforms, head_pose = self.transforms_of(points), None
         angles = torch.where(angles.isnan(), similarity.roll_of(transforms), angles)
         if self.head_pose is not None:
-            shapes = similarity.apply(similarity.invert(transforms), points)
-            head_pose = self.head_pose(transforms, shapes)
-            if self.turned is not None:
-                transforms = similarity.compose(transforms, similarity.to_outline(mean, shapes))
-        return FitResults(points, quality, confidence, transforms, angles, visibility, head_pose)
+            head_pose = self.head_pose(transforms, similarity.apply(similarity.invert(transforms), points))
+        return FitResults(points, quality, confidence, self.boxed(transforms, points), angles, visibility, head_pose)
+
+    def transforms_of(self, points: Tensor) -> Tensor:
+        """The (N, 2, 3) transforms that put the mean shape nearest to (N, K, 2) points."""
+        if self.two_sided:
+            return similarity.unreflected(similarity.fit_or_reflect(self.landmarks.mean, points))
+        return self.landmarks.transforms_of(points)
+
+    def boxed(self, transforms: Tensor, points: Tensor) -> Tensor:
+        """The points' `transforms_of`, as those of their boxes, which for turned heads follow the outline."""
+        if self.turned is None:
+            return transforms
+        shapes = similarity.apply(similarity.invert(transforms), points)
+        outlined = similarity.compose(transforms, similarity.to_outline(self.landmarks.mean, shapes))
+        return transforms.lerp(outlined, ramp(self.turned.yaws(shapes).abs(), OUTLINED)[:, None, None])

@@ -19,6 +19,8 @@ from ftalign.shapes.layout import Layout
 DOUBT = (-0.2, 0.0)
 # In degrees: doubtful frontal fits that are turned this far are fitted by both cascades.
 SLIGHT_TURN = (12.0, 20.0)
+# Across these degrees a fit's box goes over to its outline. That rests on four points, so it is less steady.
+OUTLINED = (15.0, 40.0)
 # Of two fits, each counts in proportion to this negative power of its estimated error.
 TRUST = 6.0
 BOX_SHARE = 0.3

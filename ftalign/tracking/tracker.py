@@ -10,7 +10,7 @@ from ftalign.aligner import Aligner
 from ftalign.backend.compiling import compiling
 from ftalign.backend.devices import computing
 from ftalign.backend.transfer import upload
-from ftalign.faces import FaceColumns, Faces
+from ftalign.faces import Faces
 from ftalign.io.images import Reading
 from ftalign.pipeline.boxes import GivenBoxes, given_boxes
 from ftalign.pipeline.pictures import is_batch, read_one
@@ -109,12 +109,14 @@ class Tracker:
 
     def _as_faces(self, tracks: Tracks) -> Faces:
         model, fits = self.aligner.model, tracks.fits
-        boxes, angles = tracks.steadied_boxes()
-        always = tracks.points, boxes, tracks.scores, fits.quality, fits.confidence, angles, tracks.ids * 0
-        columns = dict(zip(FaceColumns._fields, always, strict=False), track_id=tracks.ids)
+        columns = {"points": tracks.points, "scores": tracks.scores, "quality": fits.quality}
+        columns |= {"confidence": fits.confidence, "image_index": tracks.ids * 0, "track_id": tracks.ids}
         columns |= {"visibility": fits.visibility} if model.has_visibility else {}
         columns |= {"head_pose": tracks.head_pose} if model.has_head_pose else {}
         there = {name: upload(column.copy(), self.aligner.device) for name, column in columns.items()}
+        with computing(self.aligner.device):
+            transforms = model.boxed(model.transforms_of(there["points"]), there["points"])
+            there |= {"boxes": similarity.to_boxes(transforms), "angles": similarity.roll_of(transforms)}
         return Faces(**there, layout=model.layout, image_sizes=(self._size,), mean_shape=model.landmarks.mean)
 
     def _are_given(self, tracks: Tracks, given: GivenBoxes | None) -> np.ndarray:

@@ -50,17 +50,6 @@ class Tracks(NamedTuple):
     def start(cls, fits: Fits, ids: np.ndarray, scores: np.ndarray, frame: int) -> Self:
         return cls(fits, fits.points, fits.head_pose, ids, scores, np.full_like(ids, frame), np.full_like(ids, frame))
 
-    def steadied_boxes(self) -> tuple[np.ndarray, np.ndarray]:
-        """(T, 4) boxes and (T,) rolls: the fits' own, moved as their points were by the filter."""
-        before, after = as_complex(self.fits.points), as_complex(self.points)
-        old_centre, new_centre = before.mean(1), after.mean(1)
-        before, after = before - old_centre[:, None], after - new_centre[:, None]
-        change = 1 + (before.conj() * (after - before)).sum(1) / (np.square(np.abs(before)).sum(1) + 1e-9)
-        across, _, centre = as_complex(self.fits.transforms.mT).T
-        across, centre = across * change, new_centre + (centre - old_centre) * change
-        corners = centre[:, None] + np.abs(across)[:, None] * np.array([-0.5 - 0.5j, 0.5 + 0.5j], np.complex64)
-        return corners.view(np.float32), -np.angle(across, deg=True)
-
     def take(self, rows: Any) -> Self:
         return type(self)(Fits(*(column[rows] for column in self.fits)), *(column[rows] for column in self[1:]))
 
