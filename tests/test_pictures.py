@@ -176,9 +176,9 @@ def test_a_jpeg_with_large_faces_is_decoded_reduced(aligner, portrait, tmp_path,
     stored.save(path := tmp_path / "large.jpg", quality=92, exif=exif)
     whole, decoded, read = read_grey(path), [], pictures.decode_reduced
     monkeypatch.setattr(pictures, "decode_reduced", lambda *given: decoded.append(read(*given)) or decoded[-1])
-    expected = aligner(whole, min_size=500)
-    (streamed,) = aligner.stream([path], min_size=500)
-    assert_same(streamed.faces, aligner(path, min_size=500))
+    expected = aligner(whole, min_size=640)
+    (streamed,) = aligner.stream([path], min_size=640)
+    assert_same(streamed.faces, aligner(path, min_size=640))
     # The face is 800 pixels wide.
     assert gap(streamed.faces.points, expected.points) < 4
     assert streamed.faces.image_sizes == (size,)
