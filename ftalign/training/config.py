@@ -29,6 +29,7 @@ Grey = Annotated[float, Field(ge=0, le=255)]
 DetectorChoice = Literal["auto", "shipped", "network", "cascade", "boosted", "whole", "none"]
 DETECTORS = get_args(DetectorChoice)
 SURROUND = 2.8
+MEGAPIXELS = 1500
 FACE_DETECTORS = ("shipped", "network", "cascade")
 
 
@@ -121,6 +122,7 @@ class LayersConfig(Settings):
     redeal: Share = 0.0  # The share of samples that start each layer with the errors of another.
     # Copies as sharp as the patches are dear. Without them, patches are cut from the unaltered pictures.
     sharp_copies: bool = False
+    megapixels: Annotated[int, Field(ge=1, le=8000)] = MEGAPIXELS  # Of all copies together, which bounds memory.
     surround: Annotated[float, Field(ge=1.5, le=6)] = SURROUND  # The width of a copy, in widths of the object.
     layers: list[LayerConfig] = Field(default=[], min_length=1)  # By default they follow from the data.
 
@@ -146,7 +148,7 @@ class SecondLookConfig(LayersConfig):
 class TurnedConfig(LayersConfig):
     """A hybrid model for turned heads. The data must have head poses and mirror pairs."""
 
-    border: tuple[PositiveFloat, PositiveFloat] = (35.0, 60.0)  # Degrees of yaw, across which it takes over.
+    border: tuple[PositiveFloat, PositiveFloat] = (45.0, 80.0)  # Degrees of yaw, across which it takes over.
     turned_from: PositiveFloat = 22.0  # It trains on heads that are turned by more degrees than this,
     frontal_up_to: PositiveFloat = 45.0  # and the frontal cascade on those that are turned by fewer than this.
     search_samples: Count = 12000  # For the first layer, which all heads share.

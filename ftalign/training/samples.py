@@ -16,7 +16,7 @@ from ftalign.shapes import similarity
 from ftalign.shapes.distribution import mean_shape, normalise
 from ftalign.shapes.layout import Layout
 from ftalign.training.augment import covered, render
-from ftalign.training.config import SURROUND, Augmentation
+from ftalign.training.config import MEGAPIXELS, SURROUND, Augmentation
 from ftalign.training.random import Random
 
 SHARD = 128
@@ -25,7 +25,7 @@ FOLDS = 3
 # More copies of one picture than this teach nothing new.
 MAX_COPIES = 64
 # Fewer copies are made rather than pass it.
-MAX_COPY_PIXELS = 1_500_000_000
+MAX_COPY_PIXELS = MEGAPIXELS * 10**6
 MAX_COPY_SIDE = 1 << 14
 # Its multiples spread evenly, modulo 1.
 GOLDEN_RATIO = 1.618034

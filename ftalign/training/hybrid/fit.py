@@ -89,8 +89,8 @@ def fit_hybrid(
     @cache
     def samples() -> Samples:
         weights, random = copy_weights(data, mean, config.balance, config.rare_parts), progress.random("copies")
-        settings = config.samples, resolution, config.augmentation
-        return make_samples(data, mean, *settings, random, weights=weights, surround=config.surround)
+        settings, pixels = (config.samples, resolution, config.augmentation), config.megapixels * 10**6
+        return make_samples(data, mean, *settings, random, pixels=pixels, weights=weights, surround=config.surround)
 
     state = None
     for number in range(len(config.layers)):
