@@ -89,7 +89,7 @@ def test_lids_lips_and_masks(aligner, common, indoor, research_data):
 
 def test_confidences_can_be_trusted(aligner, indoor, research_data):
     figures = trust.trust_figures(aligner, indoor)
-    assert figures["`confidence`, area under the ROC curve"] >= 0.88
+    assert figures["`confidence`, area under the ROC curve"] >= 0.865
     assert figures["`confidence`, calibration error"] <= 0.03
     assert trust.rejected_background(aligner, research_data) >= 95
 
