@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -87,7 +88,8 @@ def dot_rows(data: Path, device: str) -> None:
     outline = np.stack([2100 * np.cos(turns), 1300 * np.sin(turns) + 300 * np.cos(2 * turns)], 1)
     outline += (2736, 1824)
     shapes, pictures = outline + random.normal(0, 40, (40, 10, 2)), []
-    for shape in np.rint(shapes * 16).astype(np.int32):
+    for exact in shapes:
+        shape: Any = np.rint(exact * 16).astype(np.int32)
         pictures.append(cv2.polylines(np.full((3648, 5472), 200, np.uint8), [shape], True, (110,), 5, cv2.LINE_AA, 4))
         for point in shape.tolist():
             cv2.circle(pictures[-1], point, 12 * 16, (30,), -1, cv2.LINE_AA, 4)
