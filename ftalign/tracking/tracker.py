@@ -79,7 +79,7 @@ class Tracker:
 
     def _clear(self, size: tuple[int, int]) -> None:
         self._tracks = self._lost = self._none
-        self._size, self._searched_at, self._likeness = size, 0, 1.0
+        self._size, self._searched_at, self._likenesses = size, 0, (1.0, 1.0)
         self._signature: FrameSignature | None = None
 
     def __call__(self, frame: Any, boxes: Any = None) -> Faces:
@@ -127,8 +127,10 @@ class Tracker:
         frontal = bool((np.abs(before.fits.head_pose[:, 1:2]) < FRONTAL).all())
         fits = frame.fit(before.fits.transforms, near=frontal)
         last, signature = self._signature, frame.signature()
-        likeness, same = compare(last or signature, before.fits.transforms, signature, fits.transforms, self._likeness)
-        self._likeness, sizes = likeness, np.abs(as_complex(fits.transforms[..., 0]))
+        # Of two steps, since a video whose rate was raised repeats frames in the midst of a movement.
+        lately = min(self._likenesses)
+        likeness, same = compare(last or signature, before.fits.transforms, signature, fits.transforms, lately)
+        self._likenesses, sizes = (self._likenesses[1], likeness), np.abs(as_complex(fits.transforms[..., 0]))
         tracks = before._replace(
             fits=fits,
             points=smoothed(before.points, fits.points, sizes, self._speeds, self.smoothing),
