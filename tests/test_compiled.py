@@ -20,6 +20,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ftalign
+from benchmarks.timing import on_threads
 from ftalign.backend import code_cache, compiling
 from ftalign.backend.builder import BuildError, Job, build
 from ftalign.backend.compiling import is_tracing
@@ -192,7 +193,8 @@ def test_code_that_disagrees_is_neither_used_nor_kept(cache):
 def test_hybrid_and_the_cascade_give_the_eager_results_and_stop_building(cache, device):
     compiled, eager = (small("hybrid", device, flag) for flag in (True, False))
     pictures = scattered_polygons(16, seed=1).images[::2]
-    assert_same(compiled(*labelled(30)), eager(*labelled(30)))
+    with on_threads(1):  # One batch, with enough doubtful faces to build the second look.
+        assert_same(compiled(*labelled(30)), eager(*labelled(30)))
     assert_same(compiled.detect(pictures), eager.detect(pictures))
     before = kept(cache)
     assert before

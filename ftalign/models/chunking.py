@@ -73,6 +73,7 @@ def _step(
 def _shapes(count: int, device: torch.device, padded: bool) -> list[int]:
     small, large = SHAPES[device.type]
     whole, rest = divmod(count, large)
-    if 3 * rest > large or (padded and small == 1 and rest):
+    # A batch's last few faces are not worth a build of the code for single ones.
+    if 3 * rest > large or (rest and small == 1 and (padded or whole)):
         return [large] * (whole + 1)
     return [large] * whole + [small] * -(-rest // small)
