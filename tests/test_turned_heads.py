@@ -49,6 +49,20 @@ def test_points_do_not_jump_as_the_border_passes_a_face(trained, monkeypatch):
     assert (steps.amax(0) / whole).median() < 0.3
 
 
+def test_a_head_that_is_taken_to_face_the_other_way_is_fitted_again(trained, monkeypatch):
+    unseen = heads(80, seed=4)
+    unseen = unseen[unseen.head_poses[:, 1].abs() > 55]
+    monkeypatch.setattr(trained.model.turned, "yaw_weights", -trained.model.turned.yaw_weights)
+    monkeypatch.setattr(trained.model.turned, "border", (20.0, 30.0))
+
+    def error():
+        return gap(trained(unseen.images, unseen.start_boxes()[:, None]).points, unseen.points)
+
+    with_retry = error()
+    monkeypatch.setattr("ftalign.models.model.LOST", (98, 99))
+    assert with_retry < 1.5 < error() / 2
+
+
 def test_turned_heads_need_poses():
     data, turned = heads(30), TurnedConfig(layers=SMALL.layers)
     with pytest.raises(ValueError, match="head poses"):

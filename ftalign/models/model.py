@@ -22,7 +22,7 @@ from ftalign.models.provenance import Provenance
 from ftalign.models.quality.estimate import Assessment, ErrorEstimate, QualityModel, unmirrored, where_rows
 from ftalign.models.quality.second_look import SecondLook
 from ftalign.models.revising import revise
-from ftalign.models.turned import OUTLINED, HeadPoseModel, TurnedCascade, Turns, ramp
+from ftalign.models.turned import LOST, OUTLINED, HeadPoseModel, TurnedCascade, Turns, ramp
 from ftalign.shapes import similarity
 from ftalign.shapes.layout import Layout
 
@@ -125,8 +125,7 @@ class Model(BufferModule):
             if self.two_sided:
                 boxes = similarity.reflected(boxes, everywhere := torch.ones_like(starts.angles, dtype=torch.bool))
                 other = self.look(pyramid, Found(starts.image_index, boxes, boxes, None), near).assessment
-                better = partial(where_rows, other.log_error < assessment.log_error)
-                assessment = map_columns(better, unmirrored(other, everywhere, self.layout), assessment)
+                assessment = _better(assessment, unmirrored(other, everywhere, self.layout))
         return map_faces(self.conclude, pyramid, Fitted(assessment, starts.angles), light=True)
 
     def look(self, pyramid: Pyramid, found: Found, near: bool = False) -> Look:
@@ -149,7 +148,18 @@ class Model(BufferModule):
         assessment, refined = revise(Fitted(self._unfitted(yaws), yaws), share < 1, frontal, found)
         share = share.maximum(turned.share_in_doubt(refined, assessment.log_error))
         turns = Turns(found, yaws + refined < 0, share, assessment)
-        return revise(assessment, share > 0, partial(map_faces, self.look_turned, pyramid, rare=True), turns)
+        return revise(assessment, share > 0, partial(self._turned_or_lost, turned, pyramid), turns)
+
+    def _turned_or_lost(self, turned: TurnedCascade, pyramid: Pyramid, turns: Turns) -> Assessment:
+        look = partial(map_faces, self.look_turned, pyramid, rare=True)
+
+        def either_way(lost: Turns) -> Assessment:
+            both, count = look(turned.both_ways(lost, self.layout)), lost.share.shape[0]
+            return _better(map_columns(lambda rows: rows[:count], both), map_columns(lambda rows: rows[count:], both))
+
+        assessment = look(turns)
+        share = ramp(assessment.log_error, LOST) / 2
+        return revise(assessment, share > 0, either_way, turns._replace(share=share, earlier=assessment))
 
     def _unfitted(self, like: Tensor) -> Assessment:
         zeros = like.new_zeros(like.shape[0], len(self.layout), 2)
@@ -202,3 +212,8 @@ class Model(BufferModule):
         shapes = similarity.apply(similarity.invert(transforms), points)
         outlined = similarity.compose(transforms, similarity.to_outline(self.landmarks.mean, shapes))
         return transforms.lerp(outlined, ramp(self.turned.yaws(shapes).abs(), OUTLINED)[:, None, None])
+
+
+def _better(first: Assessment, second: Assessment) -> Assessment:
+    """For each face, the fit with the lower estimated error."""
+    return map_columns(partial(where_rows, second.log_error < first.log_error), second, first)

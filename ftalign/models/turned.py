@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from ftalign.backend.chunks import map_columns
+from ftalign.backend.chunks import cat_rows, map_columns
 from ftalign.kernels.primitives import product
 from ftalign.kernels.pyramid import Pyramid
 from ftalign.models.fit import Found
@@ -19,6 +20,8 @@ from ftalign.shapes.layout import Layout
 DOUBT = (-0.2, 0.0)
 # In degrees: doubtful frontal fits that are turned this far are fitted by both cascades.
 SLIGHT_TURN = (12.0, 20.0)
+# Across these estimated log errors a fit counts as lost: it may face the wrong way, or have started in the wrong place.
+LOST = (0.3, 0.5)
 # Across these degrees a fit's box goes over to its outline. That rests on four points, so it is less steady.
 OUTLINED = (15.0, 40.0)
 # Of two fits, each counts in proportion to this negative power of its estimated error.
@@ -28,12 +31,12 @@ POSE_NOISE = 0.07
 
 
 class Turns(NamedTuple):
-    """Faces for the turned cascade, (N,) whether each `looks_right`, and the (N,) `share` that the cascade has."""
+    """Faces for the turned cascade, (N,) whether each `looks_right`, and its (N,) `share` beside the `earlier` fits."""
 
     found: Found
     looks_right: Tensor
     share: Tensor
-    frontal: Assessment
+    earlier: Assessment
 
 
 def ramp(values: Tensor, ends: tuple[float, float]) -> Tensor:
@@ -64,10 +67,18 @@ class TurnedCascade(BufferModule):
 
     def share_in_doubt(self, yaws: Tensor, log_error: Tensor) -> Tensor:
         """(N,) up to a half, by the frontal fits. The first layer takes some turned heads for frontal ones."""
-        return ramp(yaws.abs(), SLIGHT_TURN) * ramp(log_error, DOUBT) / 2
+        return (ramp(yaws.abs(), SLIGHT_TURN) * ramp(log_error, DOUBT)).maximum(ramp(log_error, LOST)) / 2
+
+    def both_ways(self, turns: Turns, layout: Layout) -> Turns:
+        """The N faces from their boxes alone, as looking left, and then again as looking right."""
+        found, _, share, earlier = cat_rows([turns, turns])
+        looks_right = torch.cat([torch.zeros_like(turns.looks_right), torch.ones_like(turns.looks_right)])
+        mean = self.model.mean.expand(share.shape[0], -1, -1)
+        shapes = where_rows(looks_right, layout.mirrored(mean), mean)
+        return Turns(found._replace(transforms=found.boxes, shapes=shapes), looks_right, share, earlier)
 
     def forward(self, pyramid: Pyramid, turns: Turns, layout: Layout) -> Assessment:
-        """Blended with the frontal fits, so that no result jumps at the border."""
+        """Blended with the earlier fits, so that no result jumps at the border."""
         (image_index, boxes, transforms, shapes), mirrored = turns.found, turns.looks_right
         assert shapes is not None
         own_frames = self.model.transforms_of(where_rows(mirrored, layout.mirrored(shapes), shapes))
@@ -75,9 +86,9 @@ class TurnedCascade(BufferModule):
         starts = similarity.compose(similarity.reflected(transforms, mirrored), own_frames)
         fit = self.model(pyramid, image_index, starts.lerp(similarity.reflected(boxes, mirrored), BOX_SHARE))
         turned = unmirrored(self.quality(self.quality.errors(fit, self.model.mean, layout)), mirrored, layout)
-        odds = turns.share * (TRUST * (turns.frontal.log_error - turned.log_error)).clamp(-20, 20).exp()
+        odds = turns.share * (TRUST * (turns.earlier.log_error - turned.log_error)).clamp(-20, 20).exp()
         share = odds / (odds + (1 - turns.share))
-        return map_columns(lambda old, new: old.lerp(new, share.view(-1, *[1] * (old.ndim - 1))), turns.frontal, turned)
+        return map_columns(lambda old, new: old.lerp(new, share.view(-1, *[1] * (old.ndim - 1))), turns.earlier, turned)
 
 
 @dataclass(eq=False, repr=False)
