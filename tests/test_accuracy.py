@@ -70,8 +70,8 @@ def test_turned_heads(aligner, research_data):
     heads = aflw(research_data, "test", aligner.layout)
     faces, flags = hard_faces.from_boxes(aligner, heads.labelled), heads.labelled.visibility
     errors = hard_faces.by_turn(hard_faces.inner_errors(faces.points, heads.projected), heads.labelled)
-    assert all(error <= limit for error, limit in zip(errors, (2.9, 4.2, 6.3), strict=True))
-    assert hard_faces.found_by_turn(aligner, heads)[2] >= 76
+    assert all(error <= limit for error, limit in zip(errors, (2.9, 3.4, 5.3), strict=True))
+    assert hard_faces.found_by_turn(aligner, heads)[2] >= 78
     assert hard_faces.pose_error(faces, heads.labelled) <= 3.9
     assert roc_auc_score(flags[~flags.isnan()] == 2, faces.visibility[~flags.isnan()]) >= 0.92
 
