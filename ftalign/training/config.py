@@ -118,7 +118,7 @@ class LayersConfig(Settings):
     augmentation: Augmentation = Augmentation()
     starts: Starts = Starts()
     balance: NonNegativeFloat = 0.0  # Objects are copied in proportion to this power of how unusual their shape is,
-    rare_parts: Annotated[float, Field(ge=1, le=64)] = 3.0  # and up to this much more if any small part of it is.
+    rare_parts: Annotated[float, Field(ge=1, le=64)] = 2.0  # and up to this much more if any small part of it is.
     redeal: Share = 0.0  # The share of samples that start each layer with the errors of another.
     # Copies as sharp as the patches are dear. Without them, patches are cut from the unaltered pictures.
     sharp_copies: bool = False
