@@ -34,7 +34,7 @@ def _counts(gpu: SimulatedGpu, call: Callable[[], object]) -> Counts:
 
 
 def boxes_counts(name: str, faces: int, doubtful: bool = False) -> Counts:
-    """For boxes from the host on a photo on the GPU. They are `doubtful` if all must get a second look."""
+    """For boxes from the host on a photo on the GPU. They are `doubtful` if every cascade must run on them."""
     photo = photos(1)[0]
     boxes = np.repeat(ftalign.load(device="cpu").detect(photo, min_size=80).boxes.numpy(), faces, 0)
     with simulated_gpu() as gpu:
@@ -76,7 +76,7 @@ def main() -> None:
     print_header("Operations / waits a call", *(f"{faces:,}" for faces in FACES))
     for name in ("hybrid", "parts", "hierarchy"):
         print_row(f"Faces from boxes, `{name}`", *(str(boxes_counts(name, faces)) for faces in FACES))
-    print_row("`hybrid`, with second looks", *(str(boxes_counts("hybrid", faces, True)) for faces in FACES))
+    print_row("`hybrid`, all of them lost", *(str(boxes_counts("hybrid", faces, True)) for faces in FACES))
     print_row("640x480 photos, `min_size=80`", *(str(photo_counts(count)) for count in FACES[:2]), "")
     columns = "Batches", "Waits a batch", "Operations a batch", "Peak, GB", "Moved a photo, MB"
     print_header(f"{PHOTOS:,} photos, `min_size=80`", *columns)
