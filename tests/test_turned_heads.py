@@ -59,7 +59,7 @@ def test_a_head_that_is_taken_to_face_the_other_way_is_fitted_again(trained, mon
         return gap(trained(unseen.images, unseen.start_boxes()[:, None]).points, unseen.points)
 
     with_retry = error()
-    monkeypatch.setattr("ftalign.models.model.LOST", (98, 99))
+    monkeypatch.setattr("ftalign.models.turned.LOST", (98, 99))
     assert with_retry < 1.5 < error() / 2
 
 

@@ -22,7 +22,7 @@ from ftalign.models.provenance import Provenance
 from ftalign.models.quality.estimate import Assessment, ErrorEstimate, QualityModel, unmirrored, where_rows
 from ftalign.models.quality.second_look import SecondLook
 from ftalign.models.revising import revise
-from ftalign.models.turned import LOST, OUTLINED, HeadPoseModel, TurnedCascade, Turns, ramp
+from ftalign.models.turned import OUTLINED, HeadPoseModel, TurnedCascade, Turns, ramp
 from ftalign.shapes import similarity
 from ftalign.shapes.layout import Layout
 
@@ -158,7 +158,7 @@ class Model(BufferModule):
             return _better(map_columns(lambda rows: rows[:count], both), map_columns(lambda rows: rows[count:], both))
 
         assessment = look(turns)
-        share = ramp(assessment.log_error, LOST) / 2
+        share = turned.share_if_lost(assessment.log_error)
         return revise(assessment, share > 0, either_way, turns._replace(share=share, earlier=assessment))
 
     def _unfitted(self, like: Tensor) -> Assessment:

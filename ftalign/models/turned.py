@@ -67,7 +67,11 @@ class TurnedCascade(BufferModule):
 
     def share_in_doubt(self, yaws: Tensor, log_error: Tensor) -> Tensor:
         """(N,) up to a half, by the frontal fits. The first layer takes some turned heads for frontal ones."""
-        return (ramp(yaws.abs(), SLIGHT_TURN) * ramp(log_error, DOUBT)).maximum(ramp(log_error, LOST)) / 2
+        return (ramp(yaws.abs(), SLIGHT_TURN) * ramp(log_error, DOUBT) / 2).maximum(self.share_if_lost(log_error))
+
+    def share_if_lost(self, log_error: Tensor) -> Tensor:
+        """(N,) up to a half, at any turn."""
+        return ramp(log_error, LOST) / 2
 
     def both_ways(self, turns: Turns, layout: Layout) -> Turns:
         """The N faces from their boxes alone, as looking left, and then again as looking right."""
